@@ -1,0 +1,1 @@
+"""The spark-ml-data command."""

@@ -1,0 +1,1 @@
+"""Ties to training frameworks, each imported only when used."""

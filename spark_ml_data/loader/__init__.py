@@ -1,0 +1,1 @@
+"""Reads, decodes and batches the rows that `order` picks."""

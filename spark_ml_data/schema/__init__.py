@@ -1,0 +1,1 @@
+"""Field kinds and the codecs of their cells. Imports nothing else of the package."""

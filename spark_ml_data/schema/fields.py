@@ -1,0 +1,81 @@
+"""What a column holds beyond its Arrow type, and how that travels in column metadata."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import pyarrow as pa
+
+METADATA_KEY = "spark_ml_data"
+METADATA_VERSION = 1
+
+
+class Kind(StrEnum):
+    IMAGE = "image"
+    DISPARITY = "disparity"
+    DEPTH = "depth"
+    MASK = "mask"
+    ARRAY = "array"
+
+
+class Codec(StrEnum):
+    TILES = "tiles"
+    PNG = "png"
+    ORIGINAL = "original"
+
+
+PIXEL_KINDS = frozenset({Kind.IMAGE, Kind.DISPARITY, Kind.DEPTH, Kind.MASK})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """A column's kind, its options, and what is known of its values."""
+
+    kind: Kind
+    codec: Codec = Codec.TILES
+    channels: int = 3
+    """Of an image in a batch: 1 (grey), 3 (RGB) or 4 (RGBA)."""
+    ignore: int = 255
+    """The id of a mask's unlabelled pixels."""
+    dtype: str | None = None
+    """Of pixels in a batch. None until declared or seen."""
+    shape: tuple[int, ...] | None = None
+    """The (height, width) or array shape that all values share. None if they differ or it is not known yet."""
+    ragged: bool = False
+    """Whether values are known, or declared, to differ in shape."""
+
+    def to_metadata(self) -> str:
+        """The text stored under METADATA_KEY, in Spark's column metadata and in Arrow's."""
+        return json.dumps({"version": METADATA_VERSION, **dataclasses.asdict(self)}, sort_keys=True)
+
+    @classmethod
+    def from_metadata(cls, text: str | bytes) -> "Field":
+        stored: dict[str, Any] = json.loads(text)
+        version = stored.pop("version")
+        if version > METADATA_VERSION:
+            raise ValueError(
+                f"column metadata has version {version}, and this release reads up to {METADATA_VERSION}. "
+                "Upgrade spark-ml-data."
+            )
+        shape = stored["shape"]
+        typed = {"kind": Kind(stored["kind"]), "codec": Codec(stored["codec"]), "shape": shape and tuple(shape)}
+        return cls(**(stored | typed))
+
+
+def field_of(column: pa.Field) -> Field | None:
+    """The Field that an Arrow column carries, if any."""
+    metadata: Mapping[bytes, bytes] = column.metadata or {}
+    text = metadata.get(METADATA_KEY.encode())
+    return None if text is None else Field.from_metadata(text)
+
+
+def with_field(column: pa.Field, field: Field) -> pa.Field:
+    return column.with_metadata({**(column.metadata or {}), METADATA_KEY.encode(): field.to_metadata()})
+
+
+def checksum_column(name: str) -> str:
+    """The int64 column that guards a `png` or `original` field, whose cells are plain files with no header of ours."""
+    return f"{name}_xxh3"

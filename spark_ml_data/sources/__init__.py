@@ -1,0 +1,1 @@
+"""Source configs, file patterns and label encodings."""

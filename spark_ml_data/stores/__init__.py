@@ -1,0 +1,1 @@
+"""Where rows live, behind the interface of `base.Store`."""
