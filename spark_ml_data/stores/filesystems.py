@@ -1,0 +1,82 @@
+"""Connections to file systems, one per process, and what `storage_options` mean to each."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow.fs as pafs
+
+# The spellings of s3fs and deltalake, and pyarrow's for each.
+_S3_NAMES = {
+    "key": "access_key",
+    "access_key_id": "access_key",
+    "secret": "secret_key",
+    "secret_access_key": "secret_key",
+    "token": "session_token",
+    "endpoint": "endpoint_override",
+    "endpoint_url": "endpoint_override",
+    "region_name": "region",
+    "default_region": "region",
+    "anon": "anonymous",
+    "skip_signature": "anonymous",
+}
+
+# A forked child must neither use its parent's sockets nor close them, so entries are keyed by process and kept.
+_connections: dict[tuple[int, str, str, str], pafs.FileSystem] = {}
+
+
+def connect(scheme: str, authority: str, options: Mapping[str, Any]) -> pafs.FileSystem:
+    key = (os.getpid(), scheme, authority, repr(s3_options(options) if scheme == "s3" else options))
+    if key not in _connections:
+        try:
+            _connections[key] = _open(scheme, authority, options)
+        except TypeError as error:
+            raise ValueError(f"storage_options do not suit {scheme}://{authority}: {error}") from None
+    return _connections[key]
+
+
+def s3_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`storage_options` in the words of `pyarrow.fs.S3FileSystem`."""
+    given = {**options.get("client_kwargs", {}), **options}
+    names = {name: name.lower().removeprefix("aws_") for name in given}
+    found = {_S3_NAMES.get(names[name], names[name]): value for name, value in given.items()}
+    # The endpoint's own scheme already says whether plain HTTP is meant.
+    for name in ("client_kwargs", "allow_http"):
+        found.pop(name, None)
+    if "anonymous" in found:
+        found["anonymous"] = str(found["anonymous"]).lower() == "true"
+    for name, variables in {
+        "endpoint_override": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+        "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
+    }.items():
+        for variable in variables:
+            if os.environ.get(variable):
+                found.setdefault(name, os.environ[variable])
+    return found
+
+
+def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> pafs.FileSystem:
+    if scheme == "file":
+        return pafs.LocalFileSystem()
+    if scheme == "s3":
+        settings = {"connect_timeout": 10, "request_timeout": 60} | s3_options(options)
+        if "region" not in settings:
+            settings["region"] = "us-east-1" if "endpoint_override" in settings else pafs.resolve_s3_region(authority)
+        return pafs.S3FileSystem(**settings)
+    if scheme in ("gs", "gcs"):
+        return pafs.GcsFileSystem(**options)
+    if scheme in ("abfs", "abfss"):
+        account = authority.partition("@")[2].partition(".")[0]
+        return pafs.AzureFileSystem(**{"account_name": account, **options})
+    if scheme in ("hdfs", "viewfs"):
+        host = f"{scheme}://{authority}" if authority else "default"
+        return pafs.HadoopFileSystem(**{"host": host, "port": 0, **options})
+    try:
+        import fsspec
+
+        return pafs.PyFileSystem(pafs.FSSpecHandler(fsspec.filesystem(scheme, **options)))
+    except (ImportError, ValueError) as error:
+        raise ValueError(
+            f"cannot open {scheme}:// URLs: {error}. Use a local path, dbfs:, s3://, gs://, abfss:// or hdfs://, "
+            "or install fsspec and its package for this scheme."
+        ) from error
