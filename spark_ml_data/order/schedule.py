@@ -1,0 +1,82 @@
+"""Which source each of a rank's draws comes from. All ranks follow the same schedule."""
+
+import heapq
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_PERIOD = 65_536
+
+
+class Schedule:
+    """A repeating sequence of sources, in every prefix of which each source is less than one draw from its share."""
+
+    def __init__(self, weights: Sequence[float], batch_size: int) -> None:
+        self.quotas = _quotas(weights)
+        """Each source's draws in a period."""
+        self.period = sum(self.quotas)
+        self._batch_size = batch_size
+        # Repeated so that a batch is one slice wherever it starts; 16 bits get NumPy's radix sort.
+        table = np.array(_one_period(self.quotas), np.uint16)
+        self._table = np.tile(table, 2 + batch_size // self.period)
+        self._positions = np.arange(batch_size, dtype=np.int64)
+
+    def counts(self, draws: int) -> list[int]:
+        """How many of the first `draws` draws each source has."""
+        periods, rest = divmod(draws, self.period)
+        counts = np.bincount(self._table[:rest], minlength=len(self.quotas)).tolist()
+        return [periods * quota + count for quota, count in zip(self.quotas, counts, strict=True)]
+
+    def batch(self, draws: int) -> tuple[list[int], NDArray[np.int64]]:
+        """For the batch after `draws` draws: the rows of each source, and what interleaves them (Step.arrangement)."""
+        start = draws % self.period
+        sources = self._table[start : start + self._batch_size]
+        arrangement = np.empty_like(self._positions)
+        arrangement[sources.argsort(kind="stable")] = self._positions
+        return np.bincount(sources, minlength=len(self.quotas)).tolist(), arrangement
+
+
+def _quotas(weights: Sequence[float]) -> list[int]:
+    """The positive integers, of a total up to about MAX_PERIOD, whose ratios are nearest to the weights'."""
+    if min(weights) == max(weights):
+        return [1] * len(weights)
+    scaled = np.array(weights) / max(weights)
+    shares = scaled / math.fsum(scaled)
+    scales = np.arange(1, MAX_PERIOD + 1, dtype=np.float64)
+
+    totals, errors = np.zeros_like(scales), np.zeros_like(scales)
+    for share in shares:
+        totals += np.rint(share * scales).clip(1)
+    for share in shares:
+        np.maximum(errors, abs(np.rint(share * scales).clip(1) / totals - share), out=errors)
+    # Multiples of one ratio give the same quotients, and argmin takes the first, so 0.3 and 0.7 become 3 and 7.
+    return [int(quota) for quota in np.rint(shares * scales[errors.argmin()]).clip(1)]
+
+
+def _one_period(quotas: list[int]) -> list[int]:
+    """Tijdeman's rule: of the sources at least 1/m behind their share, take the first to fall 1 - 1/m behind.
+
+    With m = 2 * sources - 2, none is ever further than 1 - 1/m from its share.
+    """
+    if len(quotas) == 1:
+        return [0] * quotas[0]
+    period, m = sum(quotas), 2 * len(quotas) - 2
+    counts = [0] * len(quotas)
+
+    def behind_at(source: int) -> int:
+        return -(-(counts[source] * m + 1) * period // (m * quotas[source]))
+
+    waiting = sorted((behind_at(source), source) for source in range(len(quotas)))
+    behind: list[tuple[float, int]] = []
+    table = []
+    for draw in range(1, period + 1):
+        while waiting and waiting[0][0] <= draw:
+            _, source = heapq.heappop(waiting)
+            heapq.heappush(behind, ((counts[source] * m + m - 1) / quotas[source], source))
+        _, source = heapq.heappop(behind)
+        table.append(source)
+        counts[source] += 1
+        heapq.heappush(waiting, (behind_at(source), source))
+    return table

@@ -1,0 +1,151 @@
+"""A stream is the rows that are drawn in passes: the whole dataset, or under `mix` one source."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spark_ml_data.order.options import OrderOptions
+from spark_ml_data.order.random import deal, permutation
+from spark_ml_data.order.shares import Span, Stretch, share
+from spark_ml_data.order.steps import Window
+from spark_ml_data.order.windows import Budget, Shard
+
+Run = tuple[Window, int, int]
+"""Positions start to stop of a window's order."""
+
+# The second word of each random key, which keeps these uses of the seed apart from each other and from the loader's.
+_SHARDS, _WINDOWS, _ROWS = -1, -2, -3
+
+_SEVERAL_BLOCKS = 4
+
+
+class Stream:
+    """One rank's view of a stream. `blocks` are its blocks' indices in the store; each has rows."""
+
+    def __init__(
+        self,
+        index: int,
+        blocks: NDArray[np.int64],
+        rows: NDArray[np.int64],
+        nbytes: NDArray[np.int64],
+        budget: Budget,
+        options: OrderOptions,
+        *,
+        rank: int,
+        world_size: int,
+    ) -> None:
+        self.index = index
+        self.rows = int(rows.sum())
+        self._blocks, self._block_rows, self._block_bytes = blocks, rows, nbytes
+        self._budget, self._options = budget, options
+        self._rank, self._world_size = rank, world_size
+        self._line = lru_cache(maxsize=2)(self._deal_blocks)
+        self._shard = lru_cache(maxsize=32)(self._cut_shard)
+
+    def one_pass(self, number: int, first: int, earlier: Sequence[Stretch], draw: int) -> Iterator[Run]:
+        """This rank's rows of pass `number`, whose draws are numbered from `first`, from its own draw `draw` on."""
+        if earlier and earlier[-1].world_size == self._world_size:  # That stretch simply goes on.
+            earlier = earlier[:-1]
+        rotating = self._options.weights is not None
+        spans = share(first, self.rows, earlier, rank=self._rank, world_size=self._world_size, rotating=rotating)
+        skip = (draw - first - sum(stretch.rows for stretch in earlier)) // self._world_size
+        return self._runs(number, earlier[0].world_size if earlier else self._world_size, spans, skip)
+
+    def passes(self, drawn: int, earlier: Sequence[Stretch], draw: int) -> Iterator[Run]:
+        """This rank's rows without end, from its own draw `draw` on. The last resize came after `drawn` draws."""
+        while True:
+            number = draw // self.rows
+            first = number * self.rows
+            for run in self.one_pass(number, first, earlier if first <= drawn else (), draw):
+                draw += (run[2] - run[1]) * self._world_size
+                yield run
+
+    def stand_in(self) -> Window:
+        """One row, for a rank that must pad and has none of its own."""
+        pieces = np.array([[self._blocks[0], 0, 1]], np.int64)
+        return Window((self.index, "stand-in"), self.index, 0, 1, pieces, 1, partial(np.zeros, 1, np.int64))
+
+    def poorly_shuffled(self) -> str | None:
+        """Why a shard is shuffled neither whole nor several blocks at a time, if so. The same on every rank."""
+        blocks, parts = len(self._blocks), self._options.parts
+        if not self._options.shuffle or blocks <= self._world_size or blocks == self.rows:
+            return None
+        if parts is None:
+            fill = self._budget.fill(self._block_rows, self._block_bytes.astype(np.float64))
+            windows = fill.sum() / self._world_size
+            held = 1 / np.average(fill, weights=self._block_rows)
+            by_bytes = self._block_bytes.sum() / self._budget.nbytes > self.rows / self._budget.rows
+            cause = f"shuffle_window={self._options.window_bytes:,} bytes" if by_bytes else "the limit on its rows"
+            remedy = "Raise shuffle_window, or write" if by_bytes else "Write"
+        else:
+            windows, held = parts, blocks / self._world_size / parts
+            cause, remedy = f"parts={parts}", "Lower parts, or write"
+        if windows <= 1 or held >= _SEVERAL_BLOCKS:
+            return None
+        return (
+            f"With {cause}, a window holds only about {max(1, int(held))} of the stored blocks, so rows that are "
+            f"stored in sorted order will not be well mixed. {remedy} the data in smaller blocks or in random order."
+        )
+
+    def _runs(self, number: int, world_size: int, spans: list[Span], skip: int) -> Iterator[Run]:
+        """The spans of a pass that began at `world_size`, window by window, less their first `skip` rows."""
+        seed, shuffle = self._options.seed, self._options.shuffle
+        visits = []  # For each window: its name, its shard's pieces, its bounds in them, its rows, the ranges used.
+        for shard, group in groupby(spans, lambda span: span.shard):
+            name = (self.index, number, world_size, *shard)
+            key = (seed, _WINDOWS, *name) if shuffle else None
+            pieces, cuts, row_cuts = self._shard(world_size, *shard).windows(key)
+            for at, ranges in _by_window(group, row_cuts).items():
+                visits.append(((*name, at), pieces, cuts[at], cuts[at + 1], row_cuts[at + 1] - row_cuts[at], ranges))
+
+        for index, (window_name, pieces, low, high, rows, ranges) in enumerate(visits):
+            window = None
+            for start, stop in ranges:
+                if skip >= stop - start:
+                    skip -= stop - start
+                    continue
+                if window is None:
+                    held = pieces[low:high]
+                    order = partial(permutation, (seed, _ROWS, *window_name), rows) if shuffle else partial(_same, rows)
+                    window = Window(
+                        window_name, self.index, index, len(visits), held[held[:, 0].argsort()], rows, order
+                    )
+                yield window, start + skip, stop
+                skip = 0
+
+    def _deal_blocks(self, world_size: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The blocks in the order that is cut into shards, which no epoch changes, and the row at which each ends."""
+        piles = world_size if self._options.shuffle else 1
+        line = deal((self._options.seed, _SHARDS, self.index), len(self._blocks), piles)
+        return line, self._block_rows[line].cumsum()
+
+    def _cut_shard(self, world_size: int, start: int, stop: int) -> Shard:
+        line, ends = self._line(world_size)
+        low, high = ends.searchsorted(start, "right"), ends.searchsorted(stop, "left") + 1
+        stored = low + line[low:high].argsort()
+        blocks = line[stored]
+        rows = self._block_rows[blocks]
+        begins = ends[stored] - rows
+        starts, stops = np.maximum(start - begins, 0), np.minimum(stop - begins, rows)
+        nbytes = self._block_bytes[blocks] * ((stops - starts) / rows)
+        return Shard(np.stack([self._blocks[blocks], starts, stops], axis=1), nbytes, self._budget, self._options.parts)
+
+
+def _by_window(spans: Iterator[Span], row_cuts: list[int]) -> dict[int, list[tuple[int, int]]]:
+    """Spans of one shard as ranges within its windows."""
+    ranges: dict[int, list[tuple[int, int]]] = {}
+    for _, start, stop in spans:
+        at = bisect_right(row_cuts, start) - 1
+        while start < stop:
+            until = min(stop, row_cuts[at + 1])
+            ranges.setdefault(at, []).append((start - row_cuts[at], until - row_cuts[at]))
+            start, at = until, at + 1
+    return ranges
+
+
+def _same(rows: int) -> NDArray[np.int64]:
+    return np.arange(rows, dtype=np.int64)
