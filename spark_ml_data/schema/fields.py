@@ -46,6 +46,8 @@ class Field:
     """The (height, width) or array shape that all values share. None if they differ or it is not known yet."""
     ragged: bool = False
     """Whether values are known, or declared, to differ in shape."""
+    inferred: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """Which of `dtype` and `shape` were seen in the data, not declared. More data may revise those."""
 
     def to_metadata(self) -> str:
         """The text stored under METADATA_KEY, in Spark's column metadata and in Arrow's."""
@@ -62,7 +64,7 @@ class Field:
             )
         shape = stored["shape"]
         typed = {"kind": Kind(stored["kind"]), "codec": Codec(stored["codec"]), "shape": shape and tuple(shape)}
-        return cls(**(stored | typed))
+        return cls(**(stored | typed | {"inferred": tuple(stored.get("inferred", ()))}))
 
 
 def field_of(column: pa.Field) -> Field | None:

@@ -1,0 +1,117 @@
+"""Reads the cells of image, disparity, depth and mask fields, whichever codec wrote them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from spark_ml_data.schema import container, files, jpeg, png
+from spark_ml_data.schema.container import checksum
+from spark_ml_data.schema.fields import Field, Kind
+from spark_ml_data.schema.limits import damaged
+from spark_ml_data.schema.pixels import field_pixels, file_values, fill, needed_dtype, null_value, pixel_dtype
+
+__all__ = ["Cell", "CellError", "checksum", "null_value", "open_cell", "pixel_dtype", "probe"]
+
+Buffer: TypeAlias = Any
+"""bytes, a memoryview, a pyarrow.Buffer or any other contiguous buffer."""
+
+# NumPy's one-letter names of the types that each kind is stored in.
+_STORED_TYPES = {Kind.IMAGE: "BH", Kind.MASK: "Bi", Kind.DISPARITY: "f", Kind.DEPTH: "f"}
+
+
+class CellError(ValueError):
+    """A cell is damaged, or does not suit its field."""
+
+
+class Cell:
+    """One value of a field, checked but not decoded. It borrows its bytes, and any thread may read it."""
+
+    __slots__ = ("_field", "size")
+    _field: Field
+    size: tuple[int, int]
+
+    def read_into(self, out: np.ndarray, top: int, left: int) -> None:
+        """Fills `out`, [field.channels, h, w] for an image and else [h, w], from the region at (top, left)."""
+        if out.ndim == 2:
+            out = out[None]
+        _, height, width = out.shape
+        bottom, right = top + height, left + width
+        if top < 0 or left < 0 or bottom > self.size[0] or right > self.size[1]:
+            raise CellError(f"{height} x {width} pixels at ({top}, {left}) reach outside a cell of size {self.size}")
+        if height and width:
+            try:
+                fill(out, self._region((top, bottom), (left, right)), self._field)
+            except ValueError as error:
+                raise CellError(str(error)) from error
+
+    def _region(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
+        raise NotImplementedError
+
+    def _stored_dtype(self) -> np.dtype:
+        raise NotImplementedError
+
+
+class _PackedCell(Cell):
+    __slots__ = ("_stored",)
+
+    def __init__(self, data: memoryview, field: Field) -> None:
+        stored = container.unpack(data)
+        is_picture = stored.shape[0] > 1 or stored.layout == container.JPEG
+        if stored.dtype.char not in _STORED_TYPES[field.kind] or (is_picture and field.kind is not Kind.IMAGE):
+            raise ValueError(
+                f"the cell holds {stored.shape[0]} channel(s) of {stored.dtype}, which the kind '{field.kind}' "
+                "does not. Correct the kind in `fields`."
+            )
+        self._stored, self._field, self.size = stored, field, stored.shape[1:]
+
+    def _region(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
+        return container.read_region(self._stored, rows, columns)
+
+    def _stored_dtype(self) -> np.dtype:
+        return self._stored.dtype
+
+
+class _FileCell(Cell):
+    __slots__ = ("_data", "_format")
+
+    def __init__(self, data: memoryview, field: Field) -> None:
+        self._data, self._field, self._format = data, field, files.format_of(data)
+        if self._format == "png":
+            self.size = png.read_header(data)[:2]
+        elif self._format == "jpeg":
+            self.size = jpeg.read_header(data)[:2]
+        else:
+            _, height, width = file_values(data, field).shape
+            self.size = height, width
+
+    def _pixels(self) -> np.ndarray:
+        return field_pixels(file_values(self._data, self._field), self._field)
+
+    def _region(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
+        return [self._pixels()[:, rows[0] : rows[1], columns[0] : columns[1]]]
+
+    def _stored_dtype(self) -> np.dtype:
+        if self._field.kind is Kind.IMAGE and self._format in ("png", "jpeg"):
+            is_wide = self._format == "png" and png.read_header(self._data).bits == 16
+            return np.dtype(np.uint16 if is_wide else np.uint8)
+        return self._pixels().dtype
+
+
+def open_cell(data: Buffer, field: Field, checksum: int | None = None) -> Cell:
+    """Checks a cell's header, checksum and size. `checksum` is that of a `png` or `original` cell, from its column."""
+    view = memoryview(data).cast("B")
+    try:
+        if checksum is not None and container.checksum(view) != checksum:
+            raise damaged("cell", "its checksum does not match")
+        return _PackedCell(view, field) if view[:4] == container.MAGIC else _FileCell(view, field)
+    except ValueError as error:
+        raise CellError(str(error)) from error
+
+
+def probe(data: Buffer, field: Field) -> tuple[tuple[int, int], str]:
+    """A cell's size, and the narrowest batch dtype that holds its values."""
+    cell = open_cell(data, field)
+    try:
+        return cell.size, needed_dtype(cell._stored_dtype(), field)
+    except ValueError as error:
+        raise CellError(str(error)) from error

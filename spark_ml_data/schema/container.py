@@ -1,0 +1,109 @@
+"""Cells of the `tiles` codec: a checksummed header, then one of four layouts. docs/cells.md has the format."""
+
+import struct
+import threading
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+import zstandard
+
+from spark_ml_data.schema import jpeg
+from spark_ml_data.schema.limits import check_size, damaged
+from spark_ml_data.schema.tiles import MAX_TILE_SIDE, encode_tiles, read_tiles, tile_size
+
+MAGIC = b"SMDc"
+VERSION = 1
+RAW, ZSTD, TILES, JPEG = range(4)
+MAX_RAW_BYTES = 4096
+
+_HEADER = struct.Struct("<4sq4B2I2H")
+_FIELDS = struct.Struct("<4B2I2H")
+_HASHED_FROM = _HEADER.size - _FIELDS.size
+_DTYPES = tuple(np.dtype(code) for code in ("u1", "<u2", "<i4", "<f4"))
+# For each of those, how many channels it may have.
+_MAX_CHANNELS = (4, 4, 1, 1)
+_local = threading.local()
+
+
+class Stored(NamedTuple):
+    """A cell whose header and checksum are sound."""
+
+    layout: int
+    dtype: np.dtype
+    shape: tuple[int, int, int]
+    tile: tuple[int, int]
+    body: memoryview
+
+
+def checksum(data: bytes | memoryview) -> int:
+    """XXH3 of `data` as a signed 64-bit number, which is what Spark can store."""
+    # Unlike the one-call functions, update() releases the GIL in every release of xxhash.
+    state = xxhash.xxh3_64()
+    state.update(data)
+    return int.from_bytes(state.digest(), "big", signed=True)
+
+
+def _pack(layout: int, dtype: np.dtype, shape: tuple[int, ...], body: bytes, tile: tuple[int, int] = (0, 0)) -> bytes:
+    hashed = _FIELDS.pack(VERSION, layout, _DTYPES.index(dtype), *shape, *tile) + body
+    return MAGIC + checksum(hashed).to_bytes(8, "little", signed=True) + hashed
+
+
+def pack_pixels(pixels: np.ndarray, *, is_mask: bool = False) -> bytes:
+    """The cell for [C, H, W] pixels of uint8, uint16, int32 or float32."""
+    if pixels.nbytes <= MAX_RAW_BYTES:
+        return _pack(RAW, pixels.dtype, pixels.shape, pixels.tobytes())
+    if is_mask:
+        return _pack(ZSTD, pixels.dtype, pixels.shape, zstandard.compress(pixels.tobytes(), 3))
+    tile = tile_size(*pixels.shape[1:])
+    return _pack(TILES, pixels.dtype, pixels.shape, encode_tiles(pixels, tile), tile)
+
+
+def pack_jpeg(data: bytes, shape: tuple[int, ...]) -> bytes:
+    return _pack(JPEG, _DTYPES[0], shape, data)
+
+
+def unpack(cell: memoryview) -> Stored:
+    if len(cell) < _HEADER.size:
+        raise damaged("cell", f"{len(cell)} bytes are less than a header")
+    _, expected, version, layout, code, channels, height, width, tile_height, tile_width = _HEADER.unpack_from(cell)
+    if checksum(cell[_HASHED_FROM:]) != expected:
+        raise damaged("cell", "its checksum does not match")
+    if version != VERSION:
+        raise ValueError(
+            f"the cell has format version {version}, and this release reads {VERSION}. Upgrade spark-ml-data."
+        )
+    if layout > JPEG or code >= len(_DTYPES) or not 1 <= channels <= _MAX_CHANNELS[code]:
+        raise damaged("cell", f"layout {layout} with {channels} channels of type {code} is not in the format")
+    if layout == TILES and not (0 < tile_height <= MAX_TILE_SIDE and 0 < tile_width <= MAX_TILE_SIDE):
+        raise damaged("cell", f"tiles of {tile_height} x {tile_width} are not in the format")
+    check_size(height, width)
+    return Stored(layout, _DTYPES[code], (channels, height, width), (tile_height, tile_width), cell[_HEADER.size :])
+
+
+def read_region(stored: Stored, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
+    """A region as [C, h, some columns] strips from left to right, valid until this thread's next call."""
+    layout, dtype, shape, tile, body = stored
+    try:
+        if layout == TILES:
+            return read_tiles(body, dtype, shape, tile, rows, columns)
+        if layout == JPEG:
+            pixels = jpeg.decode(body)
+            if (pixels.shape, pixels.dtype) != (shape, dtype):
+                raise ValueError(f"its JPEG has the shape {pixels.shape}, not {shape}")
+        else:
+            plain = body if layout == RAW else _unzstd(body, shape[0] * shape[1] * shape[2] * dtype.itemsize)
+            pixels = np.frombuffer(plain, dtype).reshape(shape)
+    except (ValueError, zstandard.ZstdError) as error:
+        raise damaged("cell", error) from error
+    return [pixels[:, rows[0] : rows[1], columns[0] : columns[1]]]
+
+
+def _unzstd(frame: memoryview, nbytes: int) -> bytes:
+    if zstandard.frame_content_size(frame) != nbytes:
+        raise ValueError(f"its zstd frame does not hold {nbytes} bytes")
+    try:
+        decompressor = _local.decompressor
+    except AttributeError:
+        decompressor = _local.decompressor = zstandard.ZstdDecompressor()
+    return decompressor.decompress(frame)

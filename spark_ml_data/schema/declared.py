@@ -1,0 +1,98 @@
+"""Fields as users declare them, in a config's `fields:` or the `fields=` argument."""
+
+from collections.abc import Collection, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from spark_ml_data.schema.fields import Codec, Field, Kind
+
+_PIXEL_OPTIONS = ("kind", "codec", "dtype", "shape", "ragged")
+_OPTIONS = {
+    Kind.IMAGE: (*_PIXEL_OPTIONS, "channels"),
+    Kind.DISPARITY: _PIXEL_OPTIONS,
+    Kind.DEPTH: _PIXEL_OPTIONS,
+    Kind.MASK: (*_PIXEL_OPTIONS, "ignore"),
+    Kind.ARRAY: ("kind", "dtype", "shape", "ragged"),
+}
+_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_DTYPES = {
+    Kind.IMAGE: ("uint8", "uint16"),
+    Kind.DISPARITY: ("float32",),
+    Kind.DEPTH: ("float32",),
+    Kind.MASK: ("uint8", "int32", "int64"),
+    Kind.ARRAY: ("bool", *_INTEGERS, "float16", "float32", "float64"),
+}
+
+
+def parse_fields(mapping: Any, *, where: str) -> dict[str, Field]:
+    """Each field is a mapping of options, or just its kind. `where` names the config or argument in errors."""
+    if not isinstance(mapping, Mapping):
+        raise ValueError(
+            f"{where}: fields must map names to options, as in {{'left': {{'kind': 'image'}}}}, not {mapping!r}."
+        )
+    fields = {}
+    for name, options in mapping.items():
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"{where}: a field's name must be text, not {name!r}. In YAML, put it in quotes.")
+        try:
+            fields[name] = options if isinstance(options, Field) else _parse_field(options)
+        except ValueError as error:
+            raise ValueError(f"{where}: field {name!r}: {error}") from None
+    return fields
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def one_of(option: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{option} is {value!r}. Use one of: {', '.join(choices)}.")
+    return value
+
+
+def _parse_field(options: Any) -> Field:
+    if isinstance(options, str):
+        options = {"kind": options}
+    if not isinstance(options, Mapping) or "kind" not in options:
+        raise ValueError(f"{options!r} names no kind. Add `kind`, one of: {', '.join(Kind)}.")
+    kind = Kind(one_of("kind", options["kind"], list(Kind)))
+    for key in options:
+        if key not in _OPTIONS[kind]:
+            raise ValueError(f"{key!r} is not an option of the kind '{kind}'. Options: {', '.join(_OPTIONS[kind])}.")
+
+    channels, ignore, ragged = options.get("channels", 3), options.get("ignore", 255), options.get("ragged", False)
+    if not is_integer(channels) or channels not in (1, 3, 4):
+        raise ValueError(f"channels is {channels!r}. Use 1 (grey), 3 (RGB) or 4 (RGBA).")
+    if not is_integer(ignore) or not -(2**31) <= ignore < 2**31:
+        raise ValueError(f"ignore is {ignore!r}. Use a whole number that fits int32, such as 255 or -100.")
+    if not isinstance(ragged, bool):
+        raise ValueError(f"ragged is {ragged!r}. Use true or false.")
+    dtype, shape = _parse_dtype(options.get("dtype"), kind), _parse_shape(options.get("shape"), kind)
+    if dtype == "uint8" and not 0 <= ignore <= 255:
+        raise ValueError(f"ignore is {ignore}, which uint8 cannot hold. Leave dtype out, or use int32.")
+    if ragged and shape is not None:
+        raise ValueError("shape says that all values have one shape, and ragged that they differ. Remove one.")
+    codec = Codec(one_of("codec", options.get("codec", Codec.TILES), list(Codec)))
+    return Field(
+        kind=kind, codec=codec, channels=int(channels), ignore=int(ignore), dtype=dtype, shape=shape, ragged=ragged
+    )
+
+
+def _parse_dtype(dtype: Any, kind: Kind) -> str | None:
+    if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
+        dtype = np.dtype(dtype).name
+    return None if dtype is None else one_of("dtype", dtype, _DTYPES[kind])
+
+
+def _parse_shape(shape: Any, kind: Kind) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    sides = [shape] if is_integer(shape) else shape
+    is_valid = isinstance(sides, list | tuple) and all(is_integer(side) and side > 0 for side in sides)
+    if not is_valid or not sides or (kind is not Kind.ARRAY and len(sides) != 2):
+        example = "a list of positive lengths, such as [28, 28]" if kind is Kind.ARRAY else "[height, width]"
+        raise ValueError(f"shape is {shape!r}. Use {example}.")
+    return tuple(int(side) for side in sides)

@@ -1,0 +1,49 @@
+"""What is known of a field's values: recorded from the data, and combined across tables."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from spark_ml_data.schema.fields import Field
+from spark_ml_data.schema.pixels import declares
+
+
+def with_seen(field: Field, sizes: Iterable[tuple[int, ...]], dtypes: Iterable[str]) -> Field:
+    """Adds the sizes and dtypes of some values to what `field` records. What it declares stays."""
+    inferred = set(field.inferred)
+    shapes = {tuple(int(side) for side in size) for size in sizes}
+    if shapes and not field.ragged and not declares(field, "shape"):
+        field = _with_shapes(field, [*shapes, field.shape])
+        inferred.add("shape")
+    names = set(dtypes)
+    if names and not declares(field, "dtype"):
+        field = replace(field, dtype=_widest([*names, field.dtype]))
+        inferred.add("dtype")
+    return replace(field, inferred=tuple(sorted(inferred)))
+
+
+def merge_fields(name: str, a: Field, b: Field) -> Field:
+    """The field that reads the values of both: ragged where shapes differ, and of the wider dtype."""
+    for option in ("kind", "codec", "channels", "ignore"):
+        if getattr(a, option) != getattr(b, option):
+            raise ValueError(
+                f"field {name!r} has {option} {getattr(a, option)} in one dataset and {getattr(b, option)} in the "
+                f"other. Write both with the same {option}, or give the fields different names."
+            )
+    merged = replace(a, dtype=_widest([a.dtype, b.dtype]))
+    merged = (
+        replace(merged, shape=None, ragged=True) if a.ragged or b.ragged else _with_shapes(merged, [a.shape, b.shape])
+    )
+    # A value counts as declared only if it is so for all the rows.
+    return replace(merged, inferred=tuple(sorted({*a.inferred, *b.inferred})))
+
+
+def _with_shapes(field: Field, shapes: list[tuple[int, ...] | None]) -> Field:
+    known = {shape for shape in shapes if shape is not None}
+    return replace(field, shape=next(iter(known)) if len(known) == 1 else None, ragged=len(known) > 1)
+
+
+def _widest(dtypes: list[str | None]) -> str | None:
+    known = [dtype for dtype in dtypes if dtype is not None]
+    return np.result_type(*map(np.dtype, known)).name if known else None

@@ -1,0 +1,18 @@
+"""The largest image that is read. Sizes are checked as headers give them, before anything is allocated."""
+
+MAX_SIDE = 65_535
+MAX_PIXELS = 1 << 27
+
+
+def check_size(height: int, width: int) -> None:
+    if height < 1 or width < 1:
+        raise ValueError(f"its size of {height} x {width} holds no pixel. Replace it or leave it out.")
+    if height > MAX_SIDE or width > MAX_SIDE or height * width > MAX_PIXELS:
+        raise ValueError(
+            f"its size of {height} x {width} is past the limit of {MAX_SIDE:,} pixels a side and "
+            f"{MAX_PIXELS:,} in all. Cut it into smaller images."
+        )
+
+
+def damaged(what: str, cause: object) -> ValueError:
+    return ValueError(f"the {what} is damaged or cut short ({cause}). Restore it from its origin, or leave it out.")

@@ -1,0 +1,110 @@
+"""Planar pixels as independently compressed tiles, in one Blosc2 chunk. docs/cells.md has the format.
+
+We assemble the chunk ourselves. Blosc2's compressor obeys BLOSC_* variables over its arguments, drops the delta filter
+for one-byte types, and does not offer the zstd setting below.
+"""
+
+import functools
+import struct
+
+import numpy as np
+import zstandard
+
+from spark_ml_data.schema.blosc import decompress_blocks
+
+TILE_HEIGHT, TILE_WIDTH = 64, 128
+MAX_TILE_SIDE = 256
+
+_CHUNK_HEADER = struct.Struct("<4B3i16B")
+_SHUFFLE, _BYTEDELTA, _ZSTD = 1, 35, 5
+# Short matches in differences of pixels are chance. Refusing them makes tiles smaller, and a third faster to decode.
+_ZSTD_PARAMETERS = zstandard.ZstdCompressionParameters(strategy=zstandard.STRATEGY_FAST, min_match=7, hash_log=12)
+# A stream that shrinks less than this is kept as it is, since a copy is many times faster to read.
+_WORTHWHILE = 0.9
+
+
+def _chunk_header(itemsize: int, nbytes: int, tile_bytes: int, length: int) -> bytes:
+    filters = (_SHUFFLE if itemsize > 1 else 0, _BYTEDELTA, 0, 0, 0, 0)
+    filter_options = (0, itemsize, 0, 0, 0, 0)
+    return _CHUNK_HEADER.pack(
+        5, 1, 0x85, itemsize, nbytes, tile_bytes, length, *filters, _ZSTD, 0, *filter_options, 0, 0
+    )
+
+
+def tile_size(height: int, width: int) -> tuple[int, int]:
+    """The smallest tile that covers the image in as few tiles as the standard one, so that little is padding."""
+    down, across = -(-height // TILE_HEIGHT), -(-width // TILE_WIDTH)
+    return -(-height // down), -(-width // (across * 16)) * 16
+
+
+def encode_tiles(pixels: np.ndarray, tile: tuple[int, int]) -> bytes:
+    """The chunk for little-endian `pixels` of shape [C, H, W]."""
+    channels, height, width = pixels.shape
+    tile_height, tile_width = tile
+    down, across, itemsize = -(-height // tile_height), -(-width // tile_width), pixels.itemsize
+    compress = zstandard.ZstdCompressor(compression_params=_ZSTD_PARAMETERS).compress
+    starts, parts = [], []
+    position = _CHUNK_HEADER.size + 4 * down * across
+    # A strip at a time stays in the processor's cache.
+    strip = np.zeros((down * tile_height, channels, tile_width), pixels.dtype)
+    planes = strip.view(np.uint8).reshape(down, -1, itemsize).transpose(0, 2, 1)  # [tile, byte of the item, item]
+    deltas = np.empty(planes.shape, np.uint8)
+    for left in range(0, width, tile_width):
+        columns = min(tile_width, width - left)
+        for channel in range(channels):
+            strip[:height, channel, :columns] = pixels[channel, :, left : left + columns]
+        strip[:, :, columns:] = 0
+        shuffled = np.ascontiguousarray(planes)
+        deltas[..., 0] = shuffled[..., 0]
+        np.subtract(shuffled[..., 1:], shuffled[..., :-1], out=deltas[..., 1:])
+        for streams in deltas:
+            starts.append(position)
+            for stream in streams:
+                stored = compress(stream.data)
+                if len(stored) > _WORTHWHILE * len(stream):
+                    stored = stream.tobytes()
+                parts += (len(stored).to_bytes(4, "little"), stored)
+                position += 4 + len(stored)
+    header = _chunk_header(itemsize, strip.nbytes * across, strip.nbytes // down, position)
+    return b"".join((header, np.array(starts, "<i4").tobytes(), *parts))
+
+
+@functools.lru_cache(maxsize=1024)
+def _expected_header(itemsize: int, nbytes: int, tile_bytes: int) -> tuple[bytes, bytes]:
+    """The bytes before and after the chunk's length."""
+    header = _chunk_header(itemsize, nbytes, tile_bytes, 0)
+    return header[:12], header[16:]
+
+
+def read_tiles(
+    chunk: memoryview,
+    dtype: np.dtype,
+    shape: tuple[int, int, int],
+    tile: tuple[int, int],
+    rows: tuple[int, int],
+    columns: tuple[int, int],
+) -> list[np.ndarray]:
+    """A region as [C, h, some columns] strips from left to right, valid until this thread's next call."""
+    channels, height, width = shape
+    tile_height, tile_width = tile
+    (top, bottom), (left, right) = rows, columns
+    down, across, itemsize = -(-height // tile_height), -(-width // tile_width), dtype.itemsize
+    line = tile_width * itemsize
+    tile_bytes = tile_height * channels * line
+    nbytes = down * across * tile_bytes
+    before, after = _expected_header(itemsize, nbytes, tile_bytes)
+    if chunk[:32].tobytes() != before + len(chunk).to_bytes(4, "little") + after:
+        raise ValueError("its tiles have a size, codec or filter that this format does not use")
+
+    first_row, end_row = top // tile_height, -(-bottom // tile_height)
+    first, end = left // tile_width, -(-right // tile_width)
+    in_strip = b"\1" * first_row + bytes(end_row - first_row) + b"\1" * (down - end_row)
+    skipped = b"\1" * (first * down) + in_strip * (end - first) + b"\1" * ((across - end) * down)
+    scratch = decompress_blocks(chunk, nbytes, skipped)
+
+    strides = (down * tile_bytes, line, channels * line, itemsize)
+    offset = first * strides[0] + top * strides[2]
+    strips = list(np.ndarray((end - first, channels, bottom - top, tile_width), dtype, scratch, offset, strides))
+    strips[-1] = strips[-1][..., : right - (end - 1) * tile_width]
+    strips[0] = strips[0][..., left - first * tile_width :]
+    return strips
