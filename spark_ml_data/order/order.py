@@ -116,6 +116,14 @@ class Order:
         )
         return saved._replace(world_size=self._world_size, draws=0, streams=streams)
 
+    def shard(self) -> NDArray[np.int64]:
+        """[piece, (block, start, stop)], sorted, one to a block: every row that this rank can be dealt.
+
+        The rest of a pass that a resize interrupted is the exception, and may lie anywhere.
+        """
+        pieces = np.concatenate([stream.shard() for stream in self._streams])
+        return pieces[pieces[:, 0].argsort()]
+
     def _steps_for(self, rows: int) -> int:
         """The steps that all ranks together take over that many rows."""
         steps, rest = divmod(max(0, rows), self._options.batch_size * self._world_size)

@@ -4,6 +4,7 @@ A stream's draws are numbered over all ranks, and draw g falls to rank g % world
 what has been drawn after any step is a prefix of these numbers, and a single count describes it.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -49,6 +50,20 @@ def share(
         sizes, used = _draws(seats, begin, end - begin), _draws(seats, begin, stretch.rows)
         spans = list(_before_resize(spans, sizes, used))
     return spans
+
+
+def reach(rows: int, *, rank: int, world_size: int, rotating: bool) -> tuple[int, int]:
+    """The range of a stream's dealt rows that holds a rank's shard in every pass."""
+    if not rotating:
+        return _own_range(0, rows, rank, world_size, rotating)
+    seats = _seats(world_size, rotating)
+    seat = int((seats == rank).argmax())
+    each, spare = divmod(rows, world_size)
+    firsts = np.arange(0, world_size, math.gcd(rows, world_size))  # The ranks on which a pass can begin.
+    ahead = np.sort(np.concatenate([seats[:seat], seats[:seat] + world_size]))  # Twice round, as the spare rows wrap.
+    starts = seat * each + ahead.searchsorted(firsts + spare) - ahead.searchsorted(firsts)
+    stops = starts + each + ((rank - firsts) % world_size < spare)
+    return int(starts[starts < stops].min()), int(stops[starts < stops].max())
 
 
 def _before_resize(spans: list[Span], sizes: NDArray[np.int64], used: NDArray[np.int64]) -> Iterator[Span]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spark_ml_data.order.options import OrderOptions
 from spark_ml_data.order.random import deal, permutation
-from spark_ml_data.order.shares import Span, Stretch, share
+from spark_ml_data.order.shares import Span, Stretch, reach, share
 from spark_ml_data.order.steps import Window
 from spark_ml_data.order.windows import Budget, Shard
 
@@ -43,6 +43,7 @@ class Stream:
         self._blocks, self._block_rows, self._block_bytes = blocks, rows, nbytes
         self._budget, self._options = budget, options
         self._rank, self._world_size = rank, world_size
+        self._rotating = options.weights is not None
         self._line = lru_cache(maxsize=2)(self._deal_blocks)
         self._shard = lru_cache(maxsize=32)(self._cut_shard)
 
@@ -50,8 +51,7 @@ class Stream:
         """This rank's rows of pass `number`, whose draws are numbered from `first`, from its own draw `draw` on."""
         if earlier and earlier[-1].world_size == self._world_size:  # That stretch simply goes on.
             earlier = earlier[:-1]
-        rotating = self._options.weights is not None
-        spans = share(first, self.rows, earlier, rank=self._rank, world_size=self._world_size, rotating=rotating)
+        spans = share(first, self.rows, earlier, rank=self._rank, world_size=self._world_size, rotating=self._rotating)
         skip = (draw - first - sum(stretch.rows for stretch in earlier)) // self._world_size
         return self._runs(number, earlier[0].world_size if earlier else self._world_size, spans, skip)
 
@@ -64,10 +64,18 @@ class Stream:
                 draw += (run[2] - run[1]) * self._world_size
                 yield run
 
+    def shard(self) -> NDArray[np.int64]:
+        """The pieces that cover this rank's rows in every pass that is drawn wholly at this world size."""
+        start, stop = reach(self.rows, rank=self._rank, world_size=self._world_size, rotating=self._rotating)
+        if start < stop:
+            return self._shard(self._world_size, start, stop).pieces
+        pads = self.rows and self._options.equal_steps and not self._options.drop_last
+        return self.stand_in().pieces if pads else np.empty((0, 3), np.int64)
+
     def stand_in(self) -> Window:
         """One row, for a rank that must pad and has none of its own."""
         pieces = np.array([[self._blocks[0], 0, 1]], np.int64)
-        return Window((self.index, "stand-in"), self.index, 0, 1, pieces, 1, partial(np.zeros, 1, np.int64))
+        return Window((self.index, "stand-in"), self.index, 0, 1, pieces, 1, partial(_same, 1))
 
     def poorly_shuffled(self) -> str | None:
         """Why a shard is shuffled neither whole nor several blocks at a time, if so. The same on every rank."""
@@ -76,8 +84,8 @@ class Stream:
             return None
         if parts is None:
             fill = self._budget.fill(self._block_rows, self._block_bytes.astype(np.float64))
-            windows = fill.sum() / self._world_size
-            held = 1 / np.average(fill, weights=self._block_rows)
+            windows = float(fill.sum()) / self._world_size
+            held = 1 / float(np.average(fill, weights=self._block_rows))
             by_bytes = self._block_bytes.sum() / self._budget.nbytes > self.rows / self._budget.rows
             cause = f"shuffle_window={self._options.window_bytes:,} bytes" if by_bytes else "the limit on its rows"
             remedy = "Raise shuffle_window, or write" if by_bytes else "Write"
