@@ -1,0 +1,111 @@
+"""build.py's commands."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools import parts, system
+from tools.shell import BIN, BUILD, PYTHON, ROOT, BuildError, run, say
+
+LOOPBACK = {"SPARK_LOCAL_IP": "127.0.0.1"}
+
+
+def demo(config: Path | None, train_arguments: Sequence[str]) -> None:
+    if config and not config.is_file():
+        raise BuildError(f"--config names {config}, which is not a file. conf/ has an example.")
+    parts.prepare([parts.PACKAGE, parts.HOROVOD], needs=[system.JDK])
+    work = BUILD / "demo"
+    table, checkpoints = work / "table", work / "checkpoints"
+    if config:
+        options = ["--epochs", "3", "--crop", "128", "256", "--rows-per-epoch", "400", "--batch-size", "5"]
+    else:
+        say("Generating five small sources")
+        shutil.rmtree(work / "sources", ignore_errors=True)
+        run(PYTHON, ROOT / "jobs" / "demo_sources.py", work / "sources")
+        config = work / "sources" / "sources.yaml"
+        options = ["--epochs", "5", "--crop", "48", "96", "--rows-per-epoch", "800", "--batch-size", "5"]
+        options += ["--max-disparity", "32"]
+    say("Ingesting with spark-submit")
+    ingest = [ROOT / "jobs" / "ingest.py", config.absolute(), "--output", table, "--mode", "overwrite"]
+    run(BIN / "spark-submit", *ingest, env=LOOPBACK)
+    say("Training on 2 Horovod ranks")
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    ranks = ["-np", "2", "-H", "localhost:2", "--gloo", "--network-interface", interface]
+    train = [ROOT / "jobs" / "train.py", table, "--checkpoints", checkpoints, *options, *train_arguments]
+    run(BIN / "horovodrun", *ranks, PYTHON, *train)
+
+
+def test(quick: bool, pytest_arguments: Sequence[str]) -> None:
+    if quick:
+        parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS])
+    else:
+        parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS, parts.SEAWEEDFS, parts.HOROVOD], needs=[system.JDK])
+    checks = {
+        "ruff check": ["ruff", "check", "."],
+        "ruff format": ["ruff", "format", "--check", "."],
+        "mypy": ["mypy"],
+        "pytest": ["pytest", *(["-m", "not slow"] if quick else []), *pytest_arguments],
+    }
+    failed = []
+    for name, command in checks.items():
+        say(name)
+        try:
+            run(PYTHON, "-m", *command)
+        except BuildError:
+            failed.append(name)
+    if failed:
+        raise BuildError(f"{', '.join(failed)} failed. The output is above.")
+
+
+def bench(arguments: Sequence[str]) -> None:
+    # The S3 server needs micromamba, which the other benchmarks should not ask for.
+    names = [argument for argument in arguments if argument[:1].isalpha()]
+    server = [parts.SEAWEEDFS] if "s3" in names or not (names or "--list" in arguments) else []
+    parts.prepare([parts.ALL_EXTRAS, parts.BENCH_TOOLS, parts.PETASTORM, *server], needs=[system.JDK])
+    run(PYTHON, "-m", "benchmarks", *arguments, env=LOOPBACK)
+
+
+def dist() -> None:
+    parts.prepare([parts.DIST_TOOLS])
+    # Not `python -m build`, which here would find build.py.
+    run(BIN / "pyproject-build", "--outdir", ROOT / "dist", ROOT)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="build.py", description="Installs what a task needs into .venv/, and runs it."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+    command(
+        "demo", "Ingest five sources and train on 2 Horovod ranks. Other options go to jobs/train.py."
+    ).add_argument("--config", type=Path, help="your own sources, in place of generated ones")
+    command("test", "Run ruff, mypy and pytest. Other arguments go to pytest.").add_argument(
+        "--quick", action="store_true", help="leave out the tests that start Spark, a server or several ranks"
+    )
+    command("bench", "Run the benchmarks named, or all of them. `bench --list` lists them.")
+    command("dist", "Write the wheel and the source archive to dist/.")
+    options, rest = parser.parse_known_args(argv)
+    try:
+        match options.command:
+            case "demo":
+                demo(options.config, rest)
+            case "test":
+                test(options.quick, rest)
+            case "bench":
+                bench(rest)
+            case "dist":
+                parser.parse_args(argv)  # It takes no further arguments.
+                dist()
+    except BuildError as error:
+        print(f"build.py: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

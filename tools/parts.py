@@ -1,0 +1,112 @@
+"""What the commands install into .venv/. A new part is one Part here, listed by the commands that need it."""
+
+import hashlib
+import sys
+import tomllib
+import venv
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools import horovod_wheel, system
+from tools.shell import PYTHON, ROOT, VENV, evaluate, run, say
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+CONSTRAINTS = ROOT / "tools" / "constraints.txt"
+PETASTORM_REQUIREMENTS = ROOT / "tools" / "petastorm.txt"
+PETASTORM_ENV = VENV / "petastorm"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    name: str
+    install: Callable[[], None]
+    inputs: Sequence[object] = ()
+    """The part is installed again when these change. A Path stands for the file's content."""
+    needs: Sequence[system.SystemPart] = ()
+    """To install it. They are not asked for once it is there."""
+
+    def digest(self) -> str:
+        values = [value.read_bytes() if isinstance(value, Path) else value for value in self.inputs]
+        return hashlib.sha256(repr(values).encode()).hexdigest()
+
+
+def prepare(parts: Sequence[Part], needs: Sequence[system.SystemPart] = (), env: Path = VENV) -> None:
+    """Checks the system, then installs, in order, the parts that are absent or out of date."""
+    stamps = env / "installed"
+    stale = [part for part in parts if _read(stamps / part.name) != part.digest()]
+    fresh = not (env / "bin" / "pip").exists()
+    system.require([*([system.VENV_MODULE] if fresh else []), *needs, *(n for part in stale for n in part.needs)])
+    if fresh:
+        say(f"Making {env}")
+        venv.create(env, with_pip=True, symlinks=True)
+    stamps.mkdir(exist_ok=True)
+    for part in stale:
+        say(f"Installing {part.name}")
+        (stamps / part.name).unlink(missing_ok=True)
+        part.install()
+        (stamps / part.name).write_text(part.digest())
+
+
+def _read(stamp: Path) -> str | None:
+    return stamp.read_text() if stamp.exists() else None
+
+
+def _pip(*arguments: str | Path) -> None:
+    run(PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-c", CONSTRAINTS, *arguments)
+
+
+def _group(name: str) -> Part:
+    """One of pyproject.toml's dependency groups."""
+    requirements = PROJECT["dependency-groups"][name]
+    return Part(name=f"{name}-tools", install=lambda: _pip(*requirements), inputs=[requirements, CONSTRAINTS])
+
+
+def _package(name: str, extras: Sequence[str]) -> Part:
+    """This checkout, editable, with some of its extras."""
+    inputs = [PROJECT["project"], extras, CONSTRAINTS, str(ROOT)]
+    return Part(name=name, install=lambda: _pip("--editable", f".[{','.join(extras)}]"), inputs=inputs)
+
+
+def _conda(name: str, version: str) -> Part:
+    """A program from conda-forge, in .venv/NAME/bin."""
+    create = ["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]
+    return Part(
+        name=name,
+        install=lambda: run("micromamba", *create, VENV / name, f"{name}={version}"),
+        inputs=[version],
+        needs=[system.MICROMAMBA],
+    )
+
+
+def _install_horovod() -> None:
+    _pip(*PROJECT["dependency-groups"]["horovod-build"])
+    wheel = horovod_wheel.wheel()
+    # A wheel for another torch has the same name and version, so pip would keep the one that it has.
+    _pip("--force-reinstall", "--no-deps", wheel)
+    _pip(wheel)
+
+
+def _install_petastorm() -> None:
+    venv.create(PETASTORM_ENV, with_pip=True, symlinks=True, clear=True)
+    python = PETASTORM_ENV / "bin" / "python"
+    run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r", PETASTORM_REQUIREMENTS)
+    # Its own pyarrow, NumPy and Spark come first on the path, and it borrows our torch instead of 5 GB more.
+    site = "import sysconfig; print(sysconfig.get_path('purelib'))"
+    Path(evaluate(site, python), "borrowed.pth").write_text(evaluate(site) + "\n")
+
+
+PACKAGE = _package("package", ["spark", "torch"])
+# PyPI's Horovod does not compile against current torch, so that extra is the part below.
+ALL_EXTRAS = _package("extras", [name for name in PROJECT["project"]["optional-dependencies"] if name != "horovod"])
+HOROVOD = Part(
+    name="horovod",
+    install=_install_horovod,
+    inputs=[horovod_wheel.VERSION, CONSTRAINTS],
+    needs=[system.COMPILER, system.MAKE, system.PYTHON_HEADERS],
+)
+PETASTORM = Part(name="petastorm", install=_install_petastorm, inputs=[PETASTORM_REQUIREMENTS, sys.version, str(ROOT)])
+SEAWEEDFS = _conda("seaweedfs", "4.18")  # a real S3 server
+TEST_TOOLS = _group("test")
+BENCH_TOOLS = _group("bench")
+DIST_TOOLS = _group("dist")
