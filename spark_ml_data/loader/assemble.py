@@ -1,0 +1,161 @@
+"""Making one batch, in tasks that the decode threads share."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spark_ml_data.loader.held import Holder
+from spark_ml_data.loader.layout import IS_PADDING, host_dtype
+from spark_ml_data.loader.options import Batch, LoaderOptions, Row
+from spark_ml_data.loader.picks import Gatherer, OpenWindow, Picks
+from spark_ml_data.loader.pixels import PixelBatch
+from spark_ml_data.loader.transform import Transformer
+from spark_ml_data.loader.workers import Task
+from spark_ml_data.order import random
+from spark_ml_data.order.steps import Step
+
+# The first word of each random key, so that no two uses share one.
+_CROP, _TRANSFORM = 0xC809, 0x7F08
+
+
+@dataclass
+class Assembled:
+    batch: Any
+    """As `Target.send` returned it."""
+    rows_per_source: np.ndarray
+    warnings: list[str]
+
+
+class Assembler:
+    """What all of a loader's batches have in common."""
+
+    def __init__(self, holder: Holder, options: LoaderOptions, rank: int, send: Callable[[Batch], Any]) -> None:
+        self.holder, self.options, self.rank, self.send = holder, options, rank, send
+        self.gather = Gatherer(holder)
+        self.transformer = Transformer(holder.layout, options) if options.transform else None
+        layout = holder.layout
+        self.works_by_row = bool(layout.pixels or options.transform)
+        self.keys = [key for leaf in layout.leaves for key in (leaf.key, leaf.present_key)[: 1 + leaf.nullable]]
+
+    def cast(self, batch: Batch) -> None:
+        """Applies `dtypes` where reading could not: to pixels, and to what `transform` returned."""
+        layout = self.holder.layout
+        for key in batch if self.transformer else [leaf.key for leaf in layout.pixels]:
+            name = layout.dtypes.get(key)
+            if name or (layout.float_dtype and self.transformer):
+                batch[key] = self._cast(batch[key], name)
+
+    def _cast(self, value: Any, name: str | None) -> Any:
+        if isinstance(value, list):
+            return [self._cast(item, name) if hasattr(item, "dtype") else item for item in value]
+        if name is None and value.dtype.kind == "f":
+            name = self.holder.layout.float_dtype
+        return value if name is None else self.holder.memory.cast(value, host_dtype(name))
+
+
+@dataclass
+class _Progress:
+    picks: Picks
+    pixels: PixelBatch
+    crop_words: list[list[int]] | None
+    rows: dict[int, tuple[Row, Row]] = field(default_factory=dict)
+    """What `transform` was given and what it returned."""
+
+
+class Assembly:
+    """One batch in the making. `tasks` go to the decode threads, and the last of them to end finishes the batch."""
+
+    def __init__(
+        self, assembler: Assembler, step: Step, windows: Sequence[OpenWindow], shares: int, stop: threading.Event
+    ) -> None:
+        self._assembler, self._step, self._windows, self._stop = assembler, step, windows, stop
+        rows = sum(draw.stop - draw.start for draw in step.draws)
+        shares = min(rows, shares) if assembler.works_by_row else 0
+        self._begun = Task(self._begin)
+        self._shares = [
+            Task(partial(self._share, range(rows * share // shares, rows * (share + 1) // shares)))
+            for share in range(shares)
+        ]
+        self._unfinished = shares
+        self._lock = threading.Lock()
+        self.finished = Task(self._finish)
+
+    def tasks(self) -> list[Task]:
+        return [Task(partial(self._run_share, share)) for share in self._shares] or [self.finished]
+
+    def abandon(self) -> None:
+        """Lets go of the rows at once. Calls that never ran would keep them until a garbage collection."""
+        tasks: list[Task] = [self._begun, *self._shares, self.finished]
+        for task in tasks:
+            task.cancel()
+
+    def _run_share(self, share: Task[None]) -> None:
+        share.run()
+        with self._lock:
+            self._unfinished -= 1
+            last = not self._unfinished
+        if last:
+            self.finished.run()
+
+    def _key(self, use: int) -> list[int]:
+        return [use, int(self._assembler.options.seed), self._step.epoch, self._assembler.rank, self._step.index]
+
+    def _begin(self) -> _Progress:
+        options, picks = self._assembler.options, Picks.of(self._step, self._windows)
+        random_crop = options.crop and options.shuffle
+        words = random.raw(self._key(_CROP), 2 * len(picks)).reshape(-1, 2).tolist() if random_crop else None
+        return _Progress(picks, PixelBatch(self._assembler.holder, options, len(picks)), words)
+
+    def _share(self, rows: range) -> None:
+        assembler, progress = self._assembler, self._begun.result()
+        picks, pixels, meter = progress.picks, progress.pixels, assembler.holder.meter
+        for held, positions in picks.part(rows).groups():
+            held.need(positions)
+        with meter.timing("decode_seconds"):
+            for row in rows if pixels.values else ():
+                self._check_stop()
+                pixels.fill(picks, row, progress.crop_words[row] if progress.crop_words else None)
+        if transformer := assembler.transformer:
+            with meter.timing("transform_seconds"):
+                columns = assembler.gather(picks.part(rows))
+                for index, row in enumerate(rows):
+                    self._check_stop()
+                    given = transformer.row(columns, index) | {key: pixels.values[key][row] for key in pixels.values}
+                    rng = random.generator([*self._key(_TRANSFORM), row])
+                    progress.rows[row] = given, transformer.apply(given, rng)
+
+    def _check_stop(self) -> None:
+        if self._stop.is_set():
+            raise CancelledError
+
+    def _finish(self) -> Assembled:
+        assembler = self._assembler
+        holder = assembler.holder
+        for share in self._shares:
+            share.wait()
+        progress = self._begun.result()
+        picks, pixels = progress.picks, progress.pixels
+        for held, positions in () if self._shares else picks.groups():
+            held.need(positions)
+        padding = np.full(len(picks), self._step.padding)
+        with holder.meter.timing("transform_seconds" if assembler.transformer else "decode_seconds"):
+            if assembler.transformer:
+                inputs, outputs = zip(*(progress.rows[row] for row in range(len(picks))), strict=True)
+                batch = assembler.transformer.collate(list(inputs), list(outputs))
+            else:
+                found = assembler.gather(picks) | pixels.values
+                found.update(zip((leaf.present_key for leaf in holder.layout.pixels), pixels.present, strict=True))
+                batch = {key: found[key] for key in assembler.keys}
+            assembler.cast(batch)
+            if pixels.replaced:
+                padding[list(pixels.replaced)] = True
+                picks = Picks(picks.windows, picks.which[~padding], picks.positions[~padding])
+            if holder.layout.has_padding_key:
+                batch[IS_PADDING] = padding
+            counts = picks.rows_per_source(len(holder.store.sources)) * (not self._step.padding)
+            return Assembled(assembler.send(batch), counts, [pixels.replaced[row] for row in sorted(pixels.replaced)])

@@ -1,0 +1,78 @@
+"""A row's pixel fields: resized alike, cropped alike, and written into a batch."""
+
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from spark_ml_data.loader.layout import Leaf
+from spark_ml_data.loader.target import Array
+from spark_ml_data.schema.cells import null_value
+from spark_ml_data.schema.fields import Kind
+
+Size = tuple[int, int]
+
+
+class Frame(Protocol):
+    """One field of one row, planar. A cell is one, and decodes only what is asked of it."""
+
+    @property
+    def size(self) -> Size: ...
+
+    def read_into(self, out: Array, top: int, left: int) -> None: ...
+
+
+class DecodedFrame:
+    def __init__(self, pixels: Array) -> None:
+        self._pixels = pixels
+        self.size: Size = (pixels.shape[-2], pixels.shape[-1])
+
+    def read_into(self, out: Array, top: int, left: int) -> None:
+        out[...] = self._pixels[..., top : top + out.shape[-2], left : left + out.shape[-1]]
+
+
+def planar_shape(leaf: Leaf, size: tuple[int, ...]) -> tuple[int, ...]:
+    return (leaf.field.channels, *size) if leaf.field and leaf.is_image else size
+
+
+def decoded(frame: Frame, leaf: Leaf, size: Size | None) -> np.ndarray:
+    """The whole frame, resized if a size is given."""
+    pixels = np.empty(planar_shape(leaf, frame.size), leaf.dtype)
+    frame.read_into(pixels, 0, 0)
+    if size is None or size == frame.size:
+        return pixels
+    if leaf.is_image:
+        return np.stack([_blend(plane, size) for plane in pixels])
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(frame.size, size, strict=True))
+    nearest = pixels.take(rows, axis=0).take(columns, axis=1)
+    if leaf.field and leaf.field.kind is Kind.DISPARITY:
+        nearest *= np.float32(size[1] / frame.size[1])
+    return nearest
+
+
+def _blend(plane: np.ndarray, size: Size) -> np.ndarray:
+    # A plane at a time, as Pillow has no wide colour modes and would weigh colours by alpha.
+    wide = plane.dtype != np.uint8
+    image = Image.fromarray(plane.astype(np.float32) if wide else plane)
+    resized = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+    return np.rint(resized).astype(plane.dtype) if wide else resized
+
+
+def corner(size: Size, crop: Size, words: list[int] | None) -> Size:
+    """The crop's top and left: by two random words, or central."""
+    down, across = max(0, size[0] - crop[0]), max(0, size[1] - crop[1])
+    return (down // 2, across // 2) if words is None else (words[0] % (down + 1), words[1] % (across + 1))
+
+
+def paste(frame: Frame | None, leaf: Leaf, out: Array, top: int, left: int) -> None:
+    """Fills `out` from the frame. What the frame does not reach, below and to the right, is null."""
+    assert leaf.field is not None
+    if frame is None:
+        out[...] = null_value(leaf.field)
+        return
+    height, width = frame.size
+    if height < out.shape[-2] or width < out.shape[-1]:
+        out[..., height:, :] = null_value(leaf.field)
+        out[..., width:] = null_value(leaf.field)
+        out = out[..., :height, :width]
+    frame.read_into(out, top, left)

@@ -1,0 +1,227 @@
+"""Rows in memory: a window, or a whole shard. They are read a piece at a time and gathered in any order."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.loader import values
+from spark_ml_data.loader.layout import Form, Layout, Leaf
+from spark_ml_data.loader.stats import Meter
+from spark_ml_data.loader.target import Array, Memory
+from spark_ml_data.loader.workers import Task
+from spark_ml_data.stores.base import Store
+
+Read = Callable[[int, int, int], pa.Table]
+"""Rows [start, stop) of a block, with the layout's columns."""
+
+Stored = dict[Hashable, Any]
+"""Rows as they are held: a matrix for each dtype of scalars, and an array for each other leaf but the pixels."""
+
+# Transposing this much at a time stays within the processor's cache.
+TRANSPOSE_BYTES = 256 << 10
+# Joining a column's pieces makes gathering it cheap, and for a moment doubles its memory.
+JOIN_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Holder:
+    """What all of a loader's held rows have in common."""
+
+    store: Store
+    read: Read
+    layout: Layout
+    memory: Memory
+    meter: Meter
+
+
+def scalar_keys(layout: Layout) -> dict[np.dtype, list[str]]:
+    """Scalars of one dtype share a row-major matrix, so a shuffled row costs one cache miss, not one a column."""
+    keys: dict[np.dtype, list[str]] = defaultdict(list)
+    for leaf in layout.leaves:
+        if leaf.form is Form.NUMBER:
+            keys[np.dtype(leaf.dtype)].append(leaf.key)
+        if leaf.form in (Form.NUMBER, Form.TENSOR) and leaf.nullable:
+            keys[np.dtype(bool)].append(leaf.present_key)
+    return dict(keys)
+
+
+def piece_bytes(store: Store, pieces: np.ndarray) -> np.ndarray:
+    blocks = pieces[:, 0]
+    return store.blocks.nbytes[blocks] / store.blocks.rows[blocks] * (pieces[:, 2] - pieces[:, 1])
+
+
+class HeldRows:
+    """A position counts through the pieces laid end to end. Any thread may call any method."""
+
+    def __init__(self, holder: Holder, pieces: np.ndarray) -> None:
+        self._holder = holder
+        self.pieces = pieces
+        self.offsets = np.concatenate([[0], np.cumsum(pieces[:, 2] - pieces[:, 1])])
+        self.sources = holder.store.blocks.source[pieces[:, 0]]
+        self.only_source = int(self.sources[0]) if len(np.unique(self.sources)) == 1 else None
+        self.nbytes = float(piece_bytes(holder.store, pieces).sum())
+        self.load_seconds = 0.0
+        self._frames: dict[int, Task] = {}
+        self._undecoded = np.diff(self.offsets)
+        self._scalar_keys = scalar_keys(holder.layout)
+        self._arrays: dict[Hashable, Array] = {}
+        self._arrow: dict[int, dict[str, pa.Array]] = {}
+        self._joined: dict[str, pa.Array] = {}
+        self._tasks: dict[int, Task[None]] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def complete(self) -> bool:
+        return len(self._arrow) == len(self.pieces)
+
+    def is_loaded(self, piece: int) -> bool:
+        return piece in self._arrow
+
+    def piece_of(self, positions: Any) -> Any:
+        return self.offsets.searchsorted(positions, "right") - 1
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """The block, and the row in it."""
+        piece = self.piece_of(position)
+        return int(self.pieces[piece, 0]), int(self.pieces[piece, 1] + position - self.offsets[piece])
+
+    def tasks(self, pieces: Iterable[int]) -> list[Task[None]]:
+        """The reads of those pieces that are not in yet."""
+        with self._lock:
+            missing = [piece for piece in pieces if piece not in self._arrow]
+            for piece in missing:
+                if piece not in self._tasks:
+                    self._tasks[piece] = Task(partial(self._load, piece))
+            return [self._tasks[piece] for piece in missing]
+
+    def forget_reads(self) -> None:
+        """Lets reads that failed, or never began, be tried again."""
+        with self._lock:
+            self._tasks.clear()
+
+    def need(self, positions: np.ndarray) -> None:
+        """Returns once these rows are in, reading whatever no other thread has begun."""
+        if not self.complete:
+            tasks = self.tasks(np.unique(self.piece_of(positions)).tolist())
+            for task in tasks:
+                task.run()
+            for task in tasks:
+                task.wait()
+
+    def cells(self, position: int) -> list[tuple[pa.Buffer | None, int | None]]:
+        """A row's cell and checksum, for each pixel leaf."""
+        piece = self.piece_of(position)
+        arrow, row = self._arrow[piece], position - self.offsets[piece]
+        return [
+            (arrow[leaf.key][row].as_buffer(), arrow[leaf.checksums][row].as_py() if leaf.checksums else None)
+            for leaf in self._holder.layout.pixels
+        ]
+
+    def kept_frame(self, position: int, decode: Callable[[], Any]) -> Any:
+        """A row's pixels, decoded only the first time. Once a piece is all decoded, its cells are let go."""
+
+        def decode_and_release() -> Any:
+            frame, piece = decode(), self.piece_of(position)
+            with self._lock:
+                self._undecoded[piece] -= 1
+                if not self._undecoded[piece]:
+                    for leaf in self._holder.layout.pixels:
+                        del self._arrow[piece][leaf.key]
+            return frame
+
+        return self._frames.setdefault(position, Task(decode_and_release)).result()
+
+    def take(self, positions: np.ndarray) -> Stored:
+        memory = self._holder.memory
+        rows = memory.adopt(positions)
+        taken = {name: memory.take(array, rows) for name, array in self._arrays.items()}
+        leaves = [leaf for leaf in self._holder.layout.leaves if leaf.form in (Form.RAGGED, Form.OBJECT)]
+        return taken | self._take_arrow(leaves, positions) if leaves else taken
+
+    def _take_arrow(self, leaves: list[Leaf], positions: np.ndarray) -> Stored:
+        indices = pa.array(positions)
+        joined = self._joined
+        taken: Stored = {leaf.key: joined[leaf.key].take(indices) for leaf in leaves if leaf.key in joined}
+        if len(taken) < len(leaves):
+            pieces = self.piece_of(positions)
+            rows = list(zip(pieces.tolist(), (positions - self.offsets[pieces]).tolist(), strict=True))
+            for leaf in leaves:
+                if leaf.key not in taken:
+                    taken[leaf.key] = pa.concat_arrays([self._arrow[at][leaf.key].slice(row, 1) for at, row in rows])
+        return taken
+
+    def _load(self, piece: int) -> None:
+        began = time.perf_counter()
+        block, start, stop = self.pieces[piece].tolist()
+        table = self._holder.read(block, start, stop)
+        with self._holder.meter.timing("decode_seconds"):
+            try:
+                arrow = self._fill(table, slice(*self.offsets[piece : piece + 2].tolist()))
+            except ValueError as error:
+                raise ValueError(f"{self._holder.store.describe(block)}: {error}") from None
+        with self._lock:
+            self._arrow[piece] = arrow
+            self._tasks.pop(piece, None)
+            self.load_seconds += time.perf_counter() - began
+            last = self.complete
+        if last:
+            self._join()
+
+    def _fill(self, table: pa.Table, rows: slice) -> dict[str, pa.Array]:
+        """Puts the numbers in place, and returns the rest."""
+        self._allocate()
+        memory = self._holder.memory
+        arrow, scalars = {}, {}
+        for leaf in self._holder.layout.leaves:
+            array = values.leaf_array(table, leaf)
+            if leaf.form is Form.NUMBER:
+                scalars[leaf.key] = values.numbers(array, leaf)
+            elif leaf.form is Form.TENSOR:
+                self._arrays[leaf.key][rows] = memory.adopt(values.tensor(array, leaf))
+            else:
+                arrow[leaf.key] = array
+            if leaf.nullable and leaf.key not in arrow:
+                scalars[leaf.present_key] = values.presence(array)
+            if leaf.checksums:
+                arrow[leaf.checksums] = values.whole(table.column(leaf.checksums))
+        for dtype, keys in self._scalar_keys.items():
+            matrix = self._arrays[dtype][rows]
+            staged = matrix if memory.on_host else np.empty(matrix.shape, dtype)
+            _interleave([scalars[key] for key in keys], staged)
+            if staged is not matrix:
+                matrix[:] = memory.adopt(staged)
+        return arrow
+
+    def _allocate(self) -> None:
+        with self._lock:
+            if not self._arrays:
+                rows, empty = int(self.offsets[-1]), self._holder.memory.empty
+                arrays: Stored = {dtype: empty((rows, len(keys)), dtype) for dtype, keys in self._scalar_keys.items()}
+                for leaf in self._holder.layout.leaves:
+                    if leaf.form is Form.TENSOR:
+                        arrays[leaf.key] = empty((rows, *(leaf.shape or ())), np.dtype(leaf.dtype))
+                self._arrays = arrays
+
+    def _join(self) -> None:
+        for leaf in self._holder.layout.leaves:
+            if leaf.form in (Form.RAGGED, Form.OBJECT):
+                arrays = [self._arrow[piece][leaf.key] for piece in range(len(self.pieces))]
+                if sum(array.nbytes for array in arrays) <= JOIN_BYTES:
+                    joined = pa.concat_arrays(arrays)
+                    for piece, array in enumerate(arrays):
+                        self._arrow[piece][leaf.key] = joined.slice(self.offsets[piece], len(array))
+                    self._joined = self._joined | {leaf.key: joined}
+
+
+def _interleave(columns: list[np.ndarray], matrix: np.ndarray) -> None:
+    step = max(1024, TRANSPOSE_BYTES // (len(columns) * matrix.itemsize))
+    for start in range(0, len(matrix), step):
+        run = np.concatenate([column[start : start + step] for column in columns])
+        matrix[start : start + step] = run.reshape(len(columns), -1).T

@@ -1,0 +1,213 @@
+"""The keys of a batch, and what each holds, settled from the schema before any row is read."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.loader.options import LoaderOptions
+from spark_ml_data.schema.cells import pixel_dtype
+from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
+
+IS_PADDING = "is_padding"
+
+
+class Form(Enum):
+    NUMBER = auto()
+    """One [B] tensor."""
+    TENSOR = auto()
+    """One [B, ...] tensor."""
+    RAGGED = auto()
+    """A list of tensors."""
+    PIXELS = auto()
+    """Cells to decode: one tensor if the leaf has a shape, else a list of them."""
+    OBJECT = auto()
+    """A list of Python values."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leaf:
+    """A column, or one leaf of a struct column."""
+
+    key: str
+    column: str
+    path: tuple[int, ...]
+    """Child indices from the column down to the leaf."""
+    type: pa.DataType
+    form: Form
+    nullable: bool
+    field: Field | None = None
+    dtype: np.dtype | None = None
+    shape: tuple[int, ...] | None = None
+    """Of one row's value; for pixels, (height, width)."""
+    checksums: str | None = None
+    """The column that guards a pixel leaf's plain files."""
+
+    @property
+    def present_key(self) -> str:
+        return f"{self.key}_present"
+
+    @property
+    def is_image(self) -> bool:
+        return self.field is not None and self.field.kind is Kind.IMAGE
+
+
+class Layout:
+    def __init__(self, schema: pa.Schema, options: LoaderOptions) -> None:
+        guards = {
+            checksum_column(column.name): column.name
+            for column in schema
+            if (field := field_of(column)) and field.kind in PIXEL_KINDS and field.codec is not Codec.TILES
+        }
+        guarded = {name: guard for guard, name in guards.items() if guard in schema.names}
+        leaves = [
+            replace(leaf, checksums=guarded.get(leaf.key))
+            for column in schema
+            if column.name not in guards
+            for leaf in _leaves(column, column.name, column.name, (), False, options)
+        ]
+        leaves = _select(leaves, options.columns)
+        self.has_padding_key = options.columns is None or IS_PADDING in options.columns
+        self.float_dtype: str | None = None
+        self.dtypes: dict[str, str] = {}
+        """What `dtypes=` asks for, by key."""
+        self._read_dtypes(leaves, options)
+        self.leaves = [_retyped(leaf, self.dtypes.get(leaf.key)) for leaf in leaves]
+        self.pixels = [leaf for leaf in self.leaves if leaf.form is Form.PIXELS]
+        self.columns = list(dict.fromkeys(name for leaf in leaves for name in (leaf.column, leaf.checksums) if name))
+        """What to read from the store."""
+        self._check_keys()
+        for name in ("resize", "crop"):
+            if getattr(options, name) and not self.pixels:
+                raise ValueError(
+                    f"{name} is given, but none of the columns is an image, disparity, depth or mask. "
+                    "Declare one when opening, as in fields={'content': {'kind': 'image'}}."
+                )
+
+    def _read_dtypes(self, leaves: list[Leaf], options: LoaderOptions) -> None:
+        if isinstance(options.dtypes, Mapping):
+            for name, dtype in options.dtypes.items():
+                keys = [leaf.key for leaf in leaves if name in (leaf.key, leaf.column)]
+                if not keys and options.transform is None:
+                    raise ValueError(f"dtypes names {name!r}, which is not in the batch. {_known(leaves)}")
+                self.dtypes |= dict.fromkeys(keys or [name], _dtype_name(dtype, options))
+        elif options.dtypes is not None:
+            self.float_dtype = _dtype_name(options.dtypes, options)
+            if host_dtype(self.float_dtype).kind != "f":
+                raise ValueError(f"dtypes is {options.dtypes!r}. Name a float type, or give a dtype by column.")
+            for leaf in leaves:
+                if pa.types.is_decimal(leaf.type) or (leaf.dtype is not None and leaf.dtype.kind == "f"):
+                    self.dtypes[leaf.key] = self.float_dtype
+
+    def _check_keys(self) -> None:
+        keys = Counter(leaf.key for leaf in self.leaves)
+        keys.update(leaf.present_key for leaf in self.leaves if leaf.nullable)
+        keys.update([IS_PADDING] * self.has_padding_key)
+        for key, count in keys.items():
+            if count > 1:
+                raise ValueError(
+                    f"a batch would have the key {key!r} twice: besides its columns it has {IS_PADDING}, "
+                    "<name>_present and <struct>.<leaf>. Rename the column, or leave it out with columns=."
+                )
+
+
+def host_dtype(name: str) -> np.dtype:
+    """NumPy has no bfloat16, so such values stay float32 until they become tensors."""
+    return np.dtype("float32" if name == "bfloat16" else name)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _leaves(
+    node: pa.Field, column: str, key: str, path: tuple[int, ...], nullable: bool, options: LoaderOptions
+) -> Iterator[Leaf]:
+    kind = node.type.value_type if pa.types.is_dictionary(node.type) else node.type
+    nullable = nullable or node.nullable
+    if pa.types.is_struct(kind) and kind.num_fields:
+        for index, child in enumerate(kind):
+            yield from _leaves(child, column, f"{key}.{child.name}", (*path, index), nullable, options)
+        return
+    field = field_of(node)
+    leaf = Leaf(key=key, column=column, path=path, type=kind, form=Form.OBJECT, nullable=nullable, field=field)
+    item, sizes = kind, []
+    while is_list(item):
+        sizes.append(getattr(item, "list_size", None))
+        item = item.value_type
+    dtype = _number_dtype(item)
+    if field and field.kind in PIXEL_KINDS:
+        shape = options.crop or options.resize or field.shape
+        yield replace(leaf, form=Form.PIXELS, dtype=pixel_dtype(field), shape=shape)
+    elif dtype is None:
+        yield leaf
+    elif not sizes:
+        yield replace(leaf, form=Form.NUMBER, dtype=dtype, shape=())
+    elif field and field.kind is Kind.ARRAY and (field.shape or field.ragged or None in sizes):
+        dtype = np.dtype(field.dtype or dtype)
+        yield replace(leaf, form=Form.TENSOR if field.shape else Form.RAGGED, dtype=dtype, shape=field.shape)
+    elif None not in sizes:
+        yield replace(leaf, form=Form.TENSOR, dtype=dtype, shape=tuple(sizes))  # type: ignore[arg-type]
+    else:
+        yield leaf
+
+
+def _number_dtype(kind: pa.DataType) -> np.dtype | None:
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        return np.dtype(np.int64)
+    if pa.types.is_date(kind):
+        return np.dtype(np.int32)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return np.dtype(kind.to_pandas_dtype())
+    return None
+
+
+def _select(leaves: list[Leaf], names: Any) -> list[Leaf]:
+    if names is None:
+        return leaves
+    chosen: dict[tuple[str, tuple[int, ...]], Leaf] = {}
+    for name in names:
+        found = [leaf for leaf in leaves if name == leaf.key or (leaf.path and leaf.key.startswith(f"{name}."))]
+        found = found or [leaf for leaf in leaves if leaf.nullable and name == leaf.present_key]
+        if not found and name != IS_PADDING:
+            raise ValueError(f"columns names {name!r}, which is not a column. {_known(leaves)}")
+        chosen |= {(leaf.column, leaf.path): leaf for leaf in found}
+    if not chosen:
+        raise ValueError(f"columns is {names!r}, which names no column. {_known(leaves)}")
+    return list(chosen.values())
+
+
+def _known(leaves: list[Leaf]) -> str:
+    return f"Columns: {', '.join(leaf.key for leaf in leaves)}."
+
+
+def _dtype_name(dtype: Any, options: LoaderOptions) -> str:
+    given = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    if given == "bfloat16" and options.framework == "torch":
+        return "bfloat16"
+    try:
+        if np.dtype(given).kind in "biuf":
+            return np.dtype(given).name
+    except TypeError:
+        pass
+    raise ValueError(f"dtypes has {dtype!r}, which is no number type of {options.framework}. Try 'float32' or 'int64'.")
+
+
+def _retyped(leaf: Leaf, name: str | None) -> Leaf:
+    """Pixels are cast last, so that resizing and `transform` see them as they were stored."""
+    if name is None:
+        return leaf
+    if leaf.form is Form.PIXELS:
+        assert leaf.dtype is not None
+        if host_dtype(name).kind != "f" and not np.can_cast(leaf.dtype, name):
+            raise ValueError(f"dtypes asks for {leaf.key!r} as {name}, which cannot hold {leaf.dtype}. Widen it.")
+        return leaf
+    if pa.types.is_decimal(leaf.type):
+        return replace(leaf, form=Form.NUMBER, dtype=host_dtype(name), shape=())
+    if leaf.form is Form.OBJECT:
+        raise ValueError(f"dtypes names {leaf.key!r}, which arrives as a Python list of {leaf.type}. Leave it out.")
+    return replace(leaf, dtype=host_dtype(name))

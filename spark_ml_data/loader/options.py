@@ -1,0 +1,141 @@
+"""The arguments of `Converter.dataloader`, checked once."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from spark_ml_data.loader.stats import Part
+from spark_ml_data.order.order import OrderOptions
+from spark_ml_data.stores.base import Store
+
+Row = dict[str, Any]
+Batch = dict[str, Any]
+
+_CHOICES = {
+    "framework": ("torch", "numpy"),
+    "on_error": ("raise", "replace"),
+    "cache": (None, "memory", "disk", "device"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoaderOptions:
+    """docs/loader.md describes each."""
+
+    batch_size: int
+    columns: Sequence[str] | None = None
+    shuffle: bool = True
+    seed: int = 0
+    rank: int | None = None
+    world_size: int | None = None
+    drop_last: bool = False
+    equal_steps: bool = True
+    mix: Literal["even"] | Mapping[str, float] | None = None
+    rows_per_epoch: int | None = None
+    resize: tuple[int, int] | None = None
+    crop: tuple[int, int] | None = None
+    transform: Callable[[Row, np.random.Generator], Row] | None = None
+    batch_transform: Callable[[Batch], Any] | None = None
+    dtypes: Any = None
+    channels_last: bool = False
+    shuffle_window: int | str = "512MiB"
+    parts: int | None = None
+    on_part: Callable[[Part], object] | None = None
+    cache: Literal["memory", "disk", "device"] | None = None
+    cache_dir: str | os.PathLike[str] | None = None
+    device: Any = None
+    threads: int | None = None
+    prefetch: int | None = None
+    helper_process: bool = False
+    framework: Literal["torch", "numpy"] = "torch"
+    on_error: Literal["raise", "replace"] = "raise"
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} is {getattr(self, name)!r}. Choose from: {', '.join(map(repr, choices))}.")
+        for name, least in (("threads", 1), ("prefetch", 0), ("rank", 0), ("world_size", 1)):
+            value = getattr(self, name)
+            if value is not None and not _is_count(value, least):
+                raise ValueError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+        for name in ("resize", "crop"):
+            object.__setattr__(self, name, _size(name, getattr(self, name)))
+        for name in ("transform", "batch_transform", "on_part"):
+            value = getattr(self, name)
+            if value is not None and not callable(value):
+                raise TypeError(f"{name} is {value!r}. Give a function.")
+        if isinstance(self.columns, str):
+            raise TypeError(f"columns is the text {self.columns!r}. Give a list: columns=[{self.columns!r}].")
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        if self.framework == "numpy" and self.device is not None and str(self.device) != "cpu":
+            raise ValueError(f"NumPy arrays cannot live on device {self.device!r}. Use framework='torch'.")
+        if self.cache_dir is not None and self.cache != "disk":
+            raise ValueError(f"cache_dir is {str(self.cache_dir)!r}, but cache is {self.cache!r}. Add cache='disk'.")
+        if self.cache == "device" and self.transform is not None:
+            raise ValueError(
+                "cache='device' keeps rows on the device, where transform cannot run. "
+                "Use batch_transform, or cache='memory'."
+            )
+        if self.cache == "device" and self.helper_process:
+            raise ValueError("cache='device' keeps rows in the trainer's own process. Leave out helper_process.")
+
+    def for_order(self, store: Store) -> OrderOptions:
+        return OrderOptions(
+            batch_size=self.batch_size,
+            shuffle=self.shuffle,
+            seed=self.seed,
+            drop_last=self.drop_last,
+            equal_steps=self.equal_steps,
+            weights=_weights(self.mix, store),
+            rows_per_epoch=self.rows_per_epoch,
+            window_bytes=_bytes(self.shuffle_window),
+            parts=self.parts,
+        )
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _size(name: str, value: Any) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    if np.shape(value) != (2,) or not all(_is_count(side, 1) for side in value):
+        raise ValueError(f"{name} is {value!r}. Give (height, width) in pixels, such as (256, 512).")
+    return int(value[0]), int(value[1])
+
+
+def _bytes(size: int | str) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", str(size), re.IGNORECASE)
+    if not match:
+        raise ValueError(f"shuffle_window is {size!r}. Give a number of bytes, or a size such as '512MiB' or '2GB'.")
+    number, prefix, binary = match.groups()
+    power = " kmgt".index(prefix.lower()) if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def _weights(mix: object, store: Store) -> tuple[float, ...] | None:
+    if mix is None:
+        return None
+    filled = {store.sources[index] for index in np.unique(store.blocks.source)}
+    known = f"Sources: {', '.join(sorted(filled))}."
+    if mix == "even":
+        return tuple(float(name in filled) for name in store.sources)
+    if not isinstance(mix, Mapping) or not mix:
+        raise ValueError(f"mix is {mix!r}, which names no source. Give 'even', or weights by source name. {known}")
+    for name, weight in mix.items():
+        if name not in store.sources:
+            raise ValueError(f"mix names {name!r}, which is not a source of {store.url}. {known}")
+        if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
+            raise ValueError(f"mix gives {name!r} the weight {weight!r}. Give a number, 0 or more.")
+        if weight and name not in filled:
+            raise ValueError(f"mix names {name!r}, which has no rows in this view of {store.url}. {known}")
+    return tuple(float(mix.get(name, 0)) for name in store.sources)

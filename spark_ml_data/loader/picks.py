@@ -1,0 +1,126 @@
+"""The rows of one batch, as places in held rows, and gathering their values from there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.loader import values
+from spark_ml_data.loader.held import HeldRows, Holder, Stored, scalar_keys
+from spark_ml_data.loader.layout import Form
+from spark_ml_data.loader.workers import Task
+from spark_ml_data.order.steps import Step, Window
+
+
+class OpenWindow:
+    """A window, and where its rows are held."""
+
+    def __init__(self, window: Window, held: HeldRows, pieces: np.ndarray) -> None:
+        self.window, self.held = window, held
+        self.pieces = pieces
+        """For each piece of the window, the piece of `held` that contains it."""
+        self.positions = Task(partial(_positions, window, held, pieces))
+        """In `held`, in order of use."""
+        self.load_seconds_before = held.load_seconds
+
+
+def _positions(window: Window, held: HeldRows, pieces: np.ndarray) -> np.ndarray:
+    if np.array_equal(window.pieces, held.pieces):
+        return window.order()
+    sizes = window.pieces[:, 2] - window.pieces[:, 1]
+    starts = held.offsets[pieces] + window.pieces[:, 1] - held.pieces[pieces, 1]
+    return (np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(window.rows))[window.order()]
+
+
+@dataclass(frozen=True)
+class Picks:
+    """Row i is at `positions[i]` of `windows[which[i]]`'s held rows."""
+
+    windows: Sequence[OpenWindow]
+    which: np.ndarray
+    positions: np.ndarray
+
+    @classmethod
+    def of(cls, step: Step, windows: Sequence[OpenWindow]) -> "Picks":
+        runs = [w.positions.result()[draw.start : draw.stop] for draw, w in zip(step.draws, windows, strict=True)]
+        which, positions = np.repeat(np.arange(len(runs)), [len(run) for run in runs]), np.concatenate(runs)
+        if step.arrangement is not None:
+            which, positions = which[step.arrangement], positions[step.arrangement]
+        return cls(windows, which, positions)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def held(self, row: int) -> HeldRows:
+        return self.windows[self.which[row]].held
+
+    def part(self, rows: range) -> "Picks":
+        return Picks(self.windows, self.which[rows.start : rows.stop], self.positions[rows.start : rows.stop])
+
+    def groups(self) -> Iterator[tuple[HeldRows, np.ndarray]]:
+        """The positions in each window that has any, in the order of `windows`."""
+        if len(self.windows) == 1:
+            yield self.windows[0].held, self.positions
+            return
+        for index in np.flatnonzero(np.bincount(self.which)).tolist():
+            yield self.windows[index].held, self.positions[self.which == index]
+
+    def rows_per_source(self, sources: int) -> np.ndarray:
+        counts = np.zeros(sources, np.int64)
+        for held, positions in self.groups():
+            if held.only_source is None:
+                counts += np.bincount(held.sources[held.piece_of(positions)], minlength=sources)
+            else:
+                counts[held.only_source] += len(positions)
+        return counts
+
+    def stand_ins(self, row: int) -> Iterator[int]:
+        """The other positions of this row's window and source, starting after it."""
+        window, position = self.windows[self.which[row]], self.positions[row]
+        held, order = window.held, window.positions.result()
+        others = np.roll(order, -int(np.flatnonzero(order == position)[0]))[1:]
+        return map(int, others[held.sources[held.piece_of(others)] == held.sources[held.piece_of(position)]])
+
+
+class Gatherer:
+    """Gives the batch's entries for all leaves but the pixels."""
+
+    def __init__(self, holder: Holder) -> None:
+        self._memory = holder.memory
+        self._scalar_keys = scalar_keys(holder.layout)
+        self._leaves = [leaf for leaf in holder.layout.leaves if leaf.form not in (Form.NUMBER, Form.PIXELS)]
+
+    def __call__(self, picks: Picks) -> dict[str, Any]:
+        stored = self._take(picks)
+        batch: dict[str, Any] = {}
+        for dtype, keys in self._scalar_keys.items():
+            batch.update(zip(keys, self._memory.columns(stored[dtype]), strict=True))
+        for leaf in self._leaves:
+            if leaf.form is Form.TENSOR:
+                batch[leaf.key] = stored[leaf.key]
+                continue
+            batch[leaf.key] = values.python_list(stored[leaf.key], leaf)
+            if leaf.nullable:
+                batch[leaf.present_key] = values.presence(stored[leaf.key])
+        return batch
+
+    def _take(self, picks: Picks) -> Stored:
+        parts = []
+        for held, positions in picks.groups():
+            held.need(positions)
+            parts.append(held.take(positions))
+        if len(parts) == 1:
+            return parts[0]
+        back = picks.which.argsort(kind="stable").argsort()
+        for_arrow, for_arrays = pa.array(back), self._memory.adopt(back)
+        joined: Stored = {}
+        for name, first in parts[0].items():
+            arrays = [part[name] for part in parts]
+            if isinstance(first, pa.Array):
+                joined[name] = pa.concat_arrays(arrays).take(for_arrow)
+            else:
+                joined[name] = self._memory.take(self._memory.concatenate(arrays), for_arrays)
+        return joined

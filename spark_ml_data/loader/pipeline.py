@@ -1,0 +1,176 @@
+"""One rank's stream of batches, made ahead of the trainer by reader and decode threads."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+
+from spark_ml_data.frameworks.ranks import Ranks
+from spark_ml_data.loader import host
+from spark_ml_data.loader.assemble import Assembled, Assembler, Assembly
+from spark_ml_data.loader.caches import DiskShelf, MemoryShelf, cached_read, direct_read
+from spark_ml_data.loader.held import HeldRows, Holder
+from spark_ml_data.loader.layout import Layout
+from spark_ml_data.loader.options import LoaderOptions
+from spark_ml_data.loader.readahead import Planned, ReadAhead
+from spark_ml_data.loader.shard import Shard
+from spark_ml_data.loader.stats import Meter, Sums
+from spark_ml_data.loader.target import Target
+from spark_ml_data.loader.workers import Workers
+from spark_ml_data.order.order import Cursor, Order
+from spark_ml_data.stores.base import Store
+
+DEFAULT_PREFETCH = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that fixes what a rank loads."""
+
+    store: Store
+    options: LoaderOptions
+    ranks: Ranks
+
+    def order(self) -> Order:
+        blocks, ranks = self.store.blocks, self.ranks
+        options = self.options.for_order(self.store)
+        return Order(blocks.rows, blocks.nbytes, blocks.source, options, rank=ranks.rank, world_size=ranks.world_size)
+
+    @property
+    def threads(self) -> int:
+        return self.options.threads or host.share_of_cores(self.ranks)
+
+    @property
+    def prefetch(self) -> int:
+        return DEFAULT_PREFETCH if self.options.prefetch is None else self.options.prefetch
+
+
+@dataclass(frozen=True)
+class FinishedWindow:
+    stream: int
+    index: int
+    count: int
+    rows: int
+    load_seconds: float
+
+
+@dataclass(frozen=True)
+class Made:
+    assembled: Assembled
+    after: Cursor
+    last: bool
+    """Of this rank's epoch."""
+    finished: list[FinishedWindow]
+
+
+def check_room(job: Job, order: Order, layout: Layout, target: Target) -> None:
+    """Refuses a memory or device cache that this rank's shard would overflow."""
+    cache = job.options.cache
+    if cache not in ("memory", "device"):
+        return
+    shard = Shard(order.shard())
+    free = target.free_bytes() if cache == "device" else None
+    if free is None:
+        free = host.free_memory() // job.ranks.local_size
+    if cache == "device":
+        needed = shard.decoded_bytes(job.store, layout, job.options.resize)
+    else:
+        needed = shard.stored_bytes(job.store, layout, free)
+    if needed > free:
+        raise MemoryError(
+            f"cache={cache!r} needs about {needed:,} bytes for rank {job.ranks.rank}'s shard, and {free:,} are free "
+            "for it. Use cache='disk', parts=, fewer columns= or more ranks."
+        )
+
+
+class Pipeline:
+    """`start` and then `next`, across epochs, until `stop`. Caches last from one start to the next."""
+
+    def __init__(self, job: Job, order: Order, layout: Layout, target: Target) -> None:
+        self._job, self._order, self._target = job, order, target
+        self._meter = meter = Meter()
+        store, options = job.store, job.options
+        read = direct_read(store, layout.columns, meter)
+        shard = Shard(order.shard()) if options.cache else None
+        if shard and options.cache == "memory":
+            read = cached_read(read, shard, MemoryShelf(), meter)
+        elif shard and options.cache == "disk":
+            shelf = DiskShelf(options.cache_dir, store, layout.columns, job.ranks.rank)
+            shelf.check_room(shard, partial(shard.stored_bytes, store, layout), job.ranks.local_size)
+            read = cached_read(read, shard, shelf, meter)
+        self._holder = Holder(store, read, layout, target.memory, meter)
+        self._resident = (shard, HeldRows(self._holder, shard.pieces)) if shard and options.cache == "device" else None
+        self._assembler = Assembler(self._holder, options, job.ranks.rank, target.send)
+        self._run: _Run | None = None
+
+    def start(self, cursor: Cursor) -> None:
+        self.stop()
+        self._run = _Run(self._job, self._order, cursor, self._assembler, self._target, self._resident)
+
+    def next(self) -> Made:
+        assert self._run is not None
+        return self._run.next()
+
+    def stop(self) -> None:
+        run, self._run = self._run, None
+        if run:
+            run.stop()
+
+    close = stop
+
+    def sums(self) -> Sums:
+        return self._meter.sums()
+
+
+class _Run:
+    def __init__(
+        self,
+        job: Job,
+        order: Order,
+        cursor: Cursor,
+        assembler: Assembler,
+        target: Target,
+        resident: tuple[Shard, HeldRows] | None,
+    ) -> None:
+        threads, self._prefetch, self._assembler = job.threads, job.prefetch, assembler
+        # Without pixels to decode, the work is in reading.
+        readers = max(job.store.concurrent_reads, 1 if assembler.works_by_row else threads)
+        self._readers = Workers("reader", readers, target.prepare_thread)
+        self._decoders = Workers("decoder", threads if assembler.works_by_row else 1, target.prepare_thread)
+        # Enough shares of a batch that the batches in hand keep every thread busy.
+        self._shares = -(-2 * threads // (self._prefetch + 1)) if threads > 1 else 1
+        self._ahead = ReadAhead(order, cursor, assembler.holder, self._readers, resident)
+        self._begun: deque[tuple[Planned, Assembly]] = deque()
+        self._stop = threading.Event()
+
+    def next(self) -> Made:
+        while len(self._begun) <= self._prefetch and (planned := self._ahead.pop()):
+            assembly = Assembly(self._assembler, planned.step, planned.windows, self._shares, self._stop)
+            self._begun.append((planned, assembly))
+            for task in assembly.tasks():
+                self._decoders.submit(task)
+        planned, assembly = self._begun[0]
+        self._ahead.advance(planned.step.epoch)
+        assembled = assembly.finished.wait()
+        self._begun.popleft()
+        return Made(assembled, planned.after, planned.last, _finished(planned, self._assembler.options.mix is not None))
+
+    def stop(self) -> None:
+        self._stop.set()
+        for _, assembly in self._begun:
+            assembly.abandon()
+        self._readers.stop()
+        self._decoders.stop()
+        self._ahead.stop()
+
+
+def _finished(planned: Planned, mixed: bool) -> list[FinishedWindow]:
+    finished = []
+    for draw, opened in zip(planned.step.draws, planned.windows, strict=True):
+        window = draw.window
+        # drop_last ends an epoch before its last window is used up. With `mix`, a pass goes on in the next epoch.
+        cut_short = planned.last and not mixed and draw is planned.step.draws[-1]
+        if (draw.stop == window.rows or cut_short) and not planned.step.padding:
+            seconds = opened.held.load_seconds - opened.load_seconds_before
+            finished.append(FinishedWindow(window.stream, window.index, window.count, draw.stop, seconds))
+    return finished

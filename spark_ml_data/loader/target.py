@@ -1,0 +1,62 @@
+"""Where batches are made and where they go. These are the NumPy forms; frameworks/torch.py has the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""A NumPy array, or a torch tensor on the target device."""
+
+
+class Memory:
+    """The array operations that hold rows and gather batches, here in the host's memory."""
+
+    on_host = True
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype) -> Array:
+        return np.empty(shape, dtype)
+
+    def empty_batch(self, shape: Sequence[int], dtype: np.dtype) -> Array:
+        return self.empty(shape, dtype)
+
+    def adopt(self, values: np.ndarray) -> Array:
+        return values
+
+    def take(self, array: Array, rows: Array) -> Array:
+        return array.take(rows, axis=0)
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        return np.concatenate(arrays)
+
+    def columns(self, matrix: Array) -> Sequence[Array]:
+        """Each column of a [rows, columns] matrix, contiguous."""
+        return list(np.ascontiguousarray(matrix.T))
+
+    def channels_first(self, image: Array) -> Array:
+        """A [C, H, W] view of an [H, W, C] image."""
+        return image.transpose(2, 0, 1)
+
+    def cast(self, array: Array, dtype: np.dtype) -> Array:
+        return array.astype(dtype, copy=False)
+
+
+class Target:
+    """Hands batches to the trainer, here as they are."""
+
+    memory = Memory()
+
+    def prepare_thread(self) -> None:
+        """Runs first in each of the loader's threads."""
+
+    def send(self, batch: dict[str, Any]) -> Any:
+        """Runs in one of the loader's threads, ahead of the trainer."""
+        return batch
+
+    def receive(self, sent: Any) -> dict[str, Any]:
+        """Runs in the trainer's thread."""
+        return sent
+
+    def free_bytes(self) -> int | None:
+        """On the device, or None if it is the host."""
+        return None

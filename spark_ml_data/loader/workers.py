@@ -1,0 +1,108 @@
+"""Tasks that whoever needs them first may run, and threads that leave when idle.
+
+concurrent.futures offers neither: its threads stay until shut down and finish their queue before Python exits,
+and a thread that waits for a queued future cannot run it itself.
+"""
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Generic, TypeVar, cast
+
+T = TypeVar("T")
+
+IDLE_SECONDS = 0.25
+JOIN_SECONDS = 2.0
+
+
+class Task(Generic[T]):
+    """A call that runs at most once."""
+
+    def __init__(self, call: Callable[[], T]) -> None:
+        self._unclaimed = [call]
+        self._value: T | None = None
+        self._error: BaseException | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def run(self) -> None:
+        """Runs the call, unless another thread has begun it."""
+        try:
+            call = self._unclaimed.pop()
+        except IndexError:
+            return
+        try:
+            self._value = call()
+        except BaseException as error:
+            self._error = error
+        self._running.release()
+
+    def cancel(self) -> None:
+        """Drops the call, unless it has begun."""
+        with contextlib.suppress(IndexError):
+            self._unclaimed.pop()
+            self._error = CancelledError()
+            self._running.release()
+
+    def wait(self) -> T:
+        """The result, once some other thread has run the call."""
+        with self._running:
+            pass
+        if self._error is not None:
+            raise self._error
+        return cast(T, self._value)
+
+    def result(self) -> T:
+        self.run()
+        return self.wait()
+
+
+class Workers:
+    """Up to `size` threads that start tasks in the order given."""
+
+    def __init__(self, name: str, size: int, prepare: Callable[[], None]) -> None:
+        self._name, self._size, self._prepare = f"spark_ml_data {name}", size, prepare
+        self._queue: deque[Task] = deque()
+        self._threads: set[threading.Thread] = set()
+        self._changed = threading.Condition()
+        self._stopped = False
+
+    def submit(self, task: Task) -> None:
+        with self._changed:
+            if self._stopped:
+                return
+            self._queue.append(task)
+            self._changed.notify()
+            if len(self._threads) < self._size:
+                thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+                self._threads.add(thread)
+                thread.start()
+
+    def stop(self) -> None:
+        """Drops the queued tasks, and gives the running ones a moment to end."""
+        with self._changed:
+            self._stopped = True
+            self._queue.clear()
+            self._changed.notify_all()
+            threads = self._threads - {threading.current_thread()}
+        deadline = time.monotonic() + JOIN_SECONDS
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _work(self) -> None:
+        self._prepare()
+        while self._run_next():
+            pass
+
+    def _run_next(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._stopped, IDLE_SECONDS)
+            if not self._queue:
+                self._threads.remove(threading.current_thread())
+                return False
+            task = self._queue.popleft()
+        task.run()
+        return True
