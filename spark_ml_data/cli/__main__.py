@@ -1,0 +1,5 @@
+import sys
+
+from spark_ml_data.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,43 @@
+"""spark-ml-data ingest"""
+
+import argparse
+import importlib.util
+
+from spark_ml_data.etl.api import FORMATS, MODES, ON_ERROR
+from spark_ml_data.sources.config import load_config
+from spark_ml_data.stores.locations import locate
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Pair, encode and shuffle the files of a config's sources into one table, with Spark."
+    parser.add_argument("config", metavar="CONFIG", help="path or URL of the YAML file that lists fields and sources")
+    parser.add_argument("--output", required=True, metavar="URL", help="folder of the table")
+    parser.add_argument("--format", choices=FORMATS, default="parquet", help="default: parquet")
+    parser.add_argument("--mode", choices=MODES, default="error", help="if the table exists (default: error)")
+    parser.add_argument("--sources", nargs="+", metavar="NAME", help="only these sources (default: all)")
+    parser.add_argument(
+        "--on-error", choices=ON_ERROR, default="raise", help="skip leaves out bad samples and lists them"
+    )
+    parser.add_argument("--master", help="Spark's master (default: that of spark-submit, else all local cores)")
+    parser.add_argument("--verbose", action="store_true", help="show Spark's log, and an error's stack")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    # A mistake in the config should not cost the seconds that Spark takes to start.
+    config = load_config(arguments.config).only(arguments.sources)
+    output = locate(arguments.output)
+    if importlib.util.find_spec("pyspark") is None:
+        raise ModuleNotFoundError("ingest needs pyspark. Run: pip install 'spark-ml-data[spark]'")
+
+    from spark_ml_data.etl.ingestion import run_ingest
+    from spark_ml_data.etl.session import job_session
+
+    settings = {"spark.app.name": "spark-ml-data ingest"}
+    if arguments.master:
+        settings["spark.master"] = arguments.master
+    delta, s3 = arguments.format == "delta", output.scheme == "s3"
+    with job_session(settings, delta=delta, s3=s3, verbose=arguments.verbose) as spark:
+        run_ingest(
+            spark, config, output, format=arguments.format, mode=arguments.mode, skip=arguments.on_error == "skip"
+        )

@@ -1,0 +1,58 @@
+"""Getting this package to executors that lack it."""
+
+import functools
+import hashlib
+import io
+import os
+import sys
+import tempfile
+import warnings
+import weakref
+import zipfile
+from pathlib import Path
+
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+_shipped: weakref.WeakSet[SparkSession] = weakref.WeakSet()
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def ship(spark: SparkSession) -> None:
+    """Puts a zip of the package on the executors' path, so that they run the driver's very code."""
+    if spark in _shipped:
+        return
+    if not is_connect(spark):
+        context = spark.sparkContext
+        # Spark's default is the first python3 on PATH, which is another one unless the environment is activated.
+        if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
+            context.pythonExec = sys.executable
+    # Imported from a zip, the package came by --py-files, which executors get too.
+    if Path(__file__).is_file():
+        try:
+            spark.addArtifact(_archive()[1], pyfile=True)
+        except PySparkException as error:
+            warnings.warn(
+                f"Spark refused a copy of spark_ml_data, so executors need it installed: {str(error).splitlines()[0]}",
+                stacklevel=2,
+            )
+    _shipped.add(spark)
+
+
+@functools.cache
+def _archive() -> tuple[tempfile.TemporaryDirectory[str], str]:
+    """The zip, and the folder that keeps it until exit: an executor that joins late fetches it from there."""
+    package = Path(__file__).resolve().parents[1]
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for file in sorted(package.rglob("*")):
+            if file.is_file() and "__pycache__" not in file.parts:
+                # With no dates, equal code gives an equal zip, and Spark accepts the same one twice.
+                archive.writestr(zipfile.ZipInfo(file.relative_to(package.parent).as_posix()), file.read_bytes())
+    folder = tempfile.TemporaryDirectory(prefix="spark_ml_data-")
+    path = Path(folder.name, f"spark_ml_data-{hashlib.sha256(data.getvalue()).hexdigest()[:12]}.zip")
+    path.write_bytes(data.getvalue())
+    return folder, str(path)
