@@ -16,7 +16,6 @@ import numpy as np
 import pyarrow as pa
 
 _KEPT_SCRATCH_BYTES = 32 << 20
-_setup_lock = threading.Lock()
 _local = threading.local()
 
 
@@ -58,15 +57,14 @@ class _Context:
     """One thread's decompressor, and the buffer that it fills."""
 
     def __init__(self) -> None:
-        with _setup_lock:
-            long, short = _libraries()
-            # This variable overrides the parameter, and would start a pool under each of the loader's threads.
-            threads = os.environ.get("BLOSC_NTHREADS")
-            if threads:
-                os.putenv("BLOSC_NTHREADS", "1")
-            self.handle = short.blosc2_create_dctx(_Parameters(nthreads=1))
-            if threads:
-                os.putenv("BLOSC_NTHREADS", threads)
+        long, short = _libraries()
+        # This variable overrides the parameter, and would start a pool under each of the loader's threads.
+        threads = os.environ.get("BLOSC_NTHREADS")
+        if threads:
+            os.putenv("BLOSC_NTHREADS", "1")
+        self.handle = short.blosc2_create_dctx(_Parameters(nthreads=1))
+        if threads:
+            os.putenv("BLOSC_NTHREADS", threads)
         if not self.handle:
             raise MemoryError("Blosc2 could not make a decompression context")
         # A daemon thread may still be decoding when the interpreter exits.
@@ -76,7 +74,7 @@ class _Context:
 
 
 def decompress_blocks(chunk: memoryview, nbytes: int, skipped: bytes) -> np.ndarray:
-    """The chunk's `nbytes` bytes, but for the blocks whose flag in `skipped` is set. Valid until this thread's next call.
+    """The chunk's `nbytes` bytes, but for the blocks flagged in `skipped`. Valid until this thread's next call.
 
     The caller must have checked the chunk's header: Blosc2 looks for a plugin when it meets an unknown codec or filter.
     """

@@ -88,7 +88,7 @@ class _FileCell(Cell):
         return field_pixels(file_values(self._data, self._field), self._field)
 
     def _region(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
-        return [self._pixels()[:, rows[0] : rows[1], columns[0] : columns[1]]]
+        return [self._pixels()[:, rows[0] : rows[1], None, columns[0] : columns[1]]]
 
     def _stored_dtype(self) -> np.dtype:
         if self._field.kind is Kind.IMAGE and self._format in ("png", "jpeg"):

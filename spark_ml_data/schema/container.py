@@ -82,7 +82,7 @@ def unpack(cell: memoryview) -> Stored:
 
 
 def read_region(stored: Stored, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
-    """A region as [C, h, some columns] strips from left to right, valid until this thread's next call."""
+    """A region as runs of strips for pixels.fill, valid until this thread's next call."""
     layout, dtype, shape, tile, body = stored
     try:
         if layout == TILES:
@@ -94,9 +94,9 @@ def read_region(stored: Stored, rows: tuple[int, int], columns: tuple[int, int])
         else:
             plain = body if layout == RAW else _unzstd(body, shape[0] * shape[1] * shape[2] * dtype.itemsize)
             pixels = np.frombuffer(plain, dtype).reshape(shape)
-    except (ValueError, zstandard.ZstdError) as error:
+    except (ValueError, struct.error, zstandard.ZstdError) as error:
         raise damaged("cell", error) from error
-    return [pixels[:, rows[0] : rows[1], columns[0] : columns[1]]]
+    return [pixels[:, rows[0] : rows[1], None, columns[0] : columns[1]]]
 
 
 def _unzstd(frame: memoryview, nbytes: int) -> bytes:

@@ -63,8 +63,9 @@ class Field:
                 "Upgrade spark-ml-data."
             )
         shape = stored["shape"]
-        typed = {"kind": Kind(stored["kind"]), "codec": Codec(stored["codec"]), "shape": shape and tuple(shape)}
-        return cls(**(stored | typed | {"inferred": tuple(stored.get("inferred", ()))}))
+        stored.update(kind=Kind(stored["kind"]), codec=Codec(stored["codec"]), shape=shape and tuple(shape))
+        stored.update(inferred=tuple(stored.get("inferred", ())))
+        return cls(**stored)
 
 
 def field_of(column: pa.Field) -> Field | None:

@@ -3,7 +3,7 @@
 import io
 import re
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def decode(data: memoryview) -> np.ndarray:
 
     header = read_header(data)
     try:
-        values = _decode_cmyk(data) if header.components == 4 else imagecodecs.jpeg8_decode(data)
+        values = _decode_cmyk(data) if header.components == 4 else imagecodecs.jpeg8_decode(cast(bytes, data))
     except (imagecodecs.Jpeg8Error, OSError, SyntaxError, ValueError) as error:
         raise damaged("JPEG", error) from error
     pixels = values[None] if values.ndim == 2 else values.transpose(2, 0, 1)

@@ -117,20 +117,31 @@ def check_fits(stored: np.dtype, wanted: np.dtype, field: Field) -> None:
         raise ValueError(f"its values need {needed}, and the field is {wanted}. Declare `dtype: {needed}` in `fields`.")
 
 
-def fill(out: np.ndarray, strips: list[np.ndarray], field: Field) -> None:
-    """Fills `out` from a region's strips, which lie side by side."""
-    first = strips[0]
+def _join(out: np.ndarray, runs: list[np.ndarray]) -> None:
+    channels, height, _ = out.shape
+    left = 0
+    for run in runs:
+        _, _, count, width = run.shape
+        right = left + count * width
+        # Splitting one axis in two always gives a view.
+        out[:, :, left:right].reshape(channels, height, count, width)[...] = run
+        left = right
+
+
+def fill(out: np.ndarray, runs: list[np.ndarray], field: Field) -> None:
+    """Fills `out` from a region: runs from left to right, each [C, h, strips side by side, a strip's width]."""
+    first = runs[0]
     if first.dtype != out.dtype:
         check_fits(first.dtype, out.dtype, field)
-    elif len(first) == len(out) and out.strides[2] == out.itemsize:
-        np.concatenate(strips, axis=2, out=out)
-        return
-    elif len(first) == 1 and len(out) == 3 and out.strides[2] == out.itemsize:
-        np.concatenate(strips, axis=2, out=out[:1])
-        out[1:] = out[0]
+    elif out.strides[2] == out.itemsize and (len(first) == len(out) or (len(first) == 1 and len(out) == 3)):
+        _join(out, runs)
         return
 
-    pixels = first if len(strips) == 1 else np.concatenate(strips, axis=2)
+    if len(runs) == 1:
+        pixels = first[:, :, 0]
+    else:
+        pixels = np.empty((len(first), *out.shape[1:]), first.dtype)
+        _join(pixels, runs)
     if field.kind is not Kind.IMAGE:
         out[...] = pixels
         return

@@ -1,9 +1,8 @@
 """PNG files, with their values as stored: no gamma, no colour profile, all 16 bits."""
 
-import io
 import struct
 import zlib
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,17 +10,21 @@ from spark_ml_data.schema.limits import check_size, damaged
 
 MAGIC = b"\x89PNG\r\n\x1a\n"
 
-_IHDR = struct.Struct(">8s4x4s2I2B3xI")
+_START = struct.Struct(">8s4x4s2I2B3xI")
+_CHUNK_START = struct.Struct(">I4s")
 _GREY, _PALETTE = 0, 3
+# For each colour type: its channels, and the bits that each may have.
+_COLOUR_TYPES = {0: (1, (1, 2, 4, 8, 16)), 2: (3, (8, 16)), 3: (1, (1, 2, 4, 8)), 4: (2, (8, 16)), 6: (4, (8, 16))}
 
 
-def _text_chunk(text: bytes) -> bytes:
-    body = b"tEXtspark_ml_data\0" + text
-    return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+def _chunk(name: bytes, body: bytes | memoryview) -> bytes:
+    return b"".join((_CHUNK_START.pack(len(body), name), body, zlib.crc32(body, zlib.crc32(name)).to_bytes(4, "big")))
 
 
 # Without a mark, a colour picture of a disparity map would pass for packed floats.
-_MARKS = {np.dtype("<f4"): _text_chunk(b"1 float32"), np.dtype("<i4"): _text_chunk(b"1 int32")}
+_MARKS = {
+    np.dtype(code): _chunk(b"tEXt", b"spark_ml_data\x001 " + np.dtype(code).name.encode()) for code in ("<f4", "<i4")
+}
 
 
 class Header(NamedTuple):
@@ -32,10 +35,10 @@ class Header(NamedTuple):
 
 
 def read_header(data: memoryview) -> Header:
-    if len(data) < _IHDR.size:
+    if len(data) < _START.size:
         raise damaged("PNG", "it has no header")
-    _, name, width, height, bits, colour, crc = _IHDR.unpack_from(data)
-    if name != b"IHDR" or zlib.crc32(data[12:29]) != crc:
+    _, name, width, height, bits, colour, crc = _START.unpack_from(data)
+    if name != b"IHDR" or zlib.crc32(data[12:29]) != crc or bits not in _COLOUR_TYPES.get(colour, (0, ()))[1]:
         raise damaged("PNG", "its header is wrong")
     check_size(height, width)
     return Header(height, width, bits, colour)
@@ -46,27 +49,51 @@ def decode(data: memoryview, *, as_numbers: bool) -> np.ndarray:
     import imagecodecs
 
     header = read_header(data)
+    if as_numbers and header.colour == _PALETTE:
+        header = header._replace(colour=_GREY)
     try:
-        if as_numbers and header.colour == _PALETTE:
-            return _palette_indices(data)[None]
-        values = imagecodecs.png_decode(data)
-    except (imagecodecs.PngError, OSError, SyntaxError, ValueError, IndexError) as error:
+        values = imagecodecs.png_decode(_simplified(data, header, keep_colours=not as_numbers))
+    except (imagecodecs.PngError, imagecodecs.DeflateError, ValueError) as error:
         raise damaged("PNG", error) from error
     values = values.reshape(header.height, header.width, -1)
     for dtype, mark in _MARKS.items():
-        if data[_IHDR.size : _IHDR.size + len(mark)] == mark and values[0, 0].nbytes == 4:
+        if data[_START.size : _START.size + len(mark)] == mark and values[0, 0].nbytes == 4:
             values = values.view(dtype)
-    if as_numbers and header.colour == _GREY and header.bits < 8:
+    if as_numbers and header.bits < 8:
         values = values // (255 // (2**header.bits - 1))
     return values.transpose(2, 0, 1)
 
 
-def _palette_indices(data: memoryview) -> np.ndarray:
-    from PIL.PngImagePlugin import PngImageFile
+def _simplified(data: memoryview, header: Header, *, keep_colours: bool) -> bytes:
+    """The same image, uncompressed, with the colour type of `header` and only the chunks that hold values.
 
-    # Loading alone checks no CRC, and accepts half a file if the program has set LOAD_TRUNCATED_IMAGES.
-    PngImageFile(io.BytesIO(data)).verify()
-    return np.asarray(PngImageFile(io.BytesIO(data)))
+    libdeflate inflates twice as fast as the zlib inside libpng. And libpng then has no broken profile to warn about.
+    """
+    import imagecodecs
+
+    compressed, kept = [], []
+    position, name = _START.size, b""
+    while name != b"IEND":
+        if position + 12 > len(data):
+            raise ValueError("it has no end")
+        length, name = _CHUNK_START.unpack_from(data, position)
+        end = position + 12 + length
+        if name in (b"IDAT", b"PLTE", b"tRNS"):
+            checked = cast(bytes, data[position + 4 : end - 4])
+            if imagecodecs.deflate_crc32(checked) != int.from_bytes(data[end - 4 : end], "big"):
+                raise ValueError(f"the CRC of a chunk {name.decode()} does not match")
+            if name == b"IDAT":
+                compressed.append(data[position + 8 : end - 4])
+            elif keep_colours:
+                kept.append(data[position:end])
+        position = end
+    # Interlacing splits a row into up to four, each with a filter byte and a partly used byte.
+    row_bytes = header.width * _COLOUR_TYPES[header.colour][0] * header.bits // 8 + 8
+    rows = imagecodecs.deflate_decode(b"".join(compressed), out=header.height * row_bytes)
+    start = _chunk(b"IHDR", b"".join((data[16:25], bytes([header.colour]), data[26:29])))
+    stored = imagecodecs.deflate_encode(rows, level=0)
+    crc = imagecodecs.deflate_crc32(stored, zlib.crc32(b"IDAT")).to_bytes(4, "big")
+    return b"".join((MAGIC, start, *kept, _CHUNK_START.pack(len(stored), b"IDAT"), stored, crc, _chunk(b"IEND", b"")))
 
 
 def encode(pixels: np.ndarray) -> bytes:
@@ -74,8 +101,8 @@ def encode(pixels: np.ndarray) -> bytes:
     import imagecodecs
 
     mark = _MARKS.get(pixels.dtype, b"")
-    values = np.ascontiguousarray(pixels.transpose(1, 2, 0))
+    values = pixels.transpose(1, 2, 0).copy()
     if mark:
         values = values.view(np.uint8)
     data = bytes(imagecodecs.png_encode(values[..., 0] if values.shape[2] == 1 else values, level=3))
-    return data[: _IHDR.size] + mark + data[_IHDR.size :]
+    return data[: _START.size] + mark + data[_START.size :]

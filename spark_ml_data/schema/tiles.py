@@ -4,8 +4,9 @@ We assemble the chunk ourselves. Blosc2's compressor obeys BLOSC_* variables ove
 for one-byte types, and does not offer the zstd setting below.
 """
 
-import functools
 import struct
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import zstandard
@@ -16,19 +17,29 @@ TILE_HEIGHT, TILE_WIDTH = 64, 128
 MAX_TILE_SIDE = 256
 
 _CHUNK_HEADER = struct.Struct("<4B3i16B")
-_SHUFFLE, _BYTEDELTA, _ZSTD = 1, 35, 5
+_SHUFFLE, _BYTEDELTA = 1, 35
+# Blosc2 names a compressor twice: in the flags, and by an id.
+_ZSTD, _LZ4 = (0x85, 5), (0x25, 1)
 # Short matches in differences of pixels are chance. Refusing them makes tiles smaller, and a third faster to decode.
-_ZSTD_PARAMETERS = zstandard.ZstdCompressionParameters(strategy=zstandard.STRATEGY_FAST, min_match=7, hash_log=12)
+_ZSTD_PARAMETERS = zstandard.ZstdCompressionParameters(strategy=zstandard.STRATEGY_FAST, min_match=7, hash_log=6)
 # A stream that shrinks less than this is kept as it is, since a copy is many times faster to read.
 _WORTHWHILE = 0.9
 
 
-def _chunk_header(itemsize: int, nbytes: int, tile_bytes: int, length: int) -> bytes:
+def _chunk_header(codec: tuple[int, int], itemsize: int, nbytes: int, tile_bytes: int, length: int) -> bytes:
+    flags, codec_id = codec
     filters = (_SHUFFLE if itemsize > 1 else 0, _BYTEDELTA, 0, 0, 0, 0)
-    filter_options = (0, itemsize, 0, 0, 0, 0)
-    return _CHUNK_HEADER.pack(
-        5, 1, 0x85, itemsize, nbytes, tile_bytes, length, *filters, _ZSTD, 0, *filter_options, 0, 0
-    )
+    options = (0, itemsize, 0, 0, 0, 0)
+    return _CHUNK_HEADER.pack(5, 1, flags, itemsize, nbytes, tile_bytes, length, *filters, codec_id, 0, *options, 0, 0)
+
+
+def _compressor(dtype: np.dtype) -> tuple[tuple[int, int], Callable[[Any], Any]]:
+    if dtype.kind == "f":
+        import imagecodecs
+
+        # A float's high bytes are runs and its low bytes noise. On those, zstd saves a quarter for thrice the time.
+        return _LZ4, imagecodecs.lz4_encode
+    return _ZSTD, zstandard.ZstdCompressor(compression_params=_ZSTD_PARAMETERS).compress
 
 
 def tile_size(height: int, width: int) -> tuple[int, int]:
@@ -42,8 +53,9 @@ def encode_tiles(pixels: np.ndarray, tile: tuple[int, int]) -> bytes:
     channels, height, width = pixels.shape
     tile_height, tile_width = tile
     down, across, itemsize = -(-height // tile_height), -(-width // tile_width), pixels.itemsize
-    compress = zstandard.ZstdCompressor(compression_params=_ZSTD_PARAMETERS).compress
-    starts, parts = [], []
+    codec, compress = _compressor(pixels.dtype)
+    starts: list[int] = []
+    parts: list[bytes] = []
     position = _CHUNK_HEADER.size + 4 * down * across
     # A strip at a time stays in the processor's cache.
     strip = np.zeros((down * tile_height, channels, tile_width), pixels.dtype)
@@ -65,15 +77,8 @@ def encode_tiles(pixels: np.ndarray, tile: tuple[int, int]) -> bytes:
                     stored = stream.tobytes()
                 parts += (len(stored).to_bytes(4, "little"), stored)
                 position += 4 + len(stored)
-    header = _chunk_header(itemsize, strip.nbytes * across, strip.nbytes // down, position)
+    header = _chunk_header(codec, itemsize, strip.nbytes * across, strip.nbytes // down, position)
     return b"".join((header, np.array(starts, "<i4").tobytes(), *parts))
-
-
-@functools.lru_cache(maxsize=1024)
-def _expected_header(itemsize: int, nbytes: int, tile_bytes: int) -> tuple[bytes, bytes]:
-    """The bytes before and after the chunk's length."""
-    header = _chunk_header(itemsize, nbytes, tile_bytes, 0)
-    return header[:12], header[16:]
 
 
 def read_tiles(
@@ -84,7 +89,7 @@ def read_tiles(
     rows: tuple[int, int],
     columns: tuple[int, int],
 ) -> list[np.ndarray]:
-    """A region as [C, h, some columns] strips from left to right, valid until this thread's next call."""
+    """A region as runs of strips for pixels.fill, valid until this thread's next call."""
     channels, height, width = shape
     tile_height, tile_width = tile
     (top, bottom), (left, right) = rows, columns
@@ -92,8 +97,8 @@ def read_tiles(
     line = tile_width * itemsize
     tile_bytes = tile_height * channels * line
     nbytes = down * across * tile_bytes
-    before, after = _expected_header(itemsize, nbytes, tile_bytes)
-    if chunk[:32].tobytes() != before + len(chunk).to_bytes(4, "little") + after:
+    header = chunk[: _CHUNK_HEADER.size].tobytes()
+    if header != _chunk_header(_LZ4 if header[2:3] == b"\x25" else _ZSTD, itemsize, nbytes, tile_bytes, len(chunk)):
         raise ValueError("its tiles have a size, codec or filter that this format does not use")
 
     first_row, end_row = top // tile_height, -(-bottom // tile_height)
@@ -102,9 +107,13 @@ def read_tiles(
     skipped = b"\1" * (first * down) + in_strip * (end - first) + b"\1" * ((across - end) * down)
     scratch = decompress_blocks(chunk, nbytes, skipped)
 
-    strides = (down * tile_bytes, line, channels * line, itemsize)
-    offset = first * strides[0] + top * strides[2]
-    strips = list(np.ndarray((end - first, channels, bottom - top, tile_width), dtype, scratch, offset, strides))
-    strips[-1] = strips[-1][..., : right - (end - 1) * tile_width]
-    strips[0] = strips[0][..., left - first * tile_width :]
-    return strips
+    strides = (line, channels * line, down * tile_bytes, itemsize)
+    offset = top * strides[1] + first * strides[2]
+    strips = np.ndarray((channels, bottom - top, end - first, tile_width), dtype, scratch, offset, strides)
+    start, stop = left - first * tile_width, right - (end - 1) * tile_width
+    if end - first == 1:
+        return [strips[..., start:stop]]
+    # Few runs, because each copy hands over the GIL, and getting it back from a busy thread takes milliseconds.
+    if start == 0:
+        return [strips[:, :, :-1], strips[:, :, -1:, :stop]]
+    return [strips[:, :, :1, start:], strips[:, :, 1:-1], strips[:, :, -1:, :stop]]

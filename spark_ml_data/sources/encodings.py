@@ -138,28 +138,46 @@ def encode_file(data: bytes, field: Field, encoding: Encoding) -> Encoded:
 
 def _convert(values: np.ndarray, field: Field, encoding: Encoding) -> np.ndarray:
     stored = _unpack(values, encoding.packing) if encoding.packing else one_channel(values, field)
+    if field.kind is not Kind.MASK and stored.dtype.kind != "f" and encoding.divide_by is None:
+        raise unscaled(stored, field)
+    convert = _class_ids if field.kind is Kind.MASK else _measures
     # Packed bytes can spell signalling NaNs, and a depth of 0 is divided by before it is set aside.
     with np.errstate(all="ignore"):
-        unknown = np.zeros(stored.shape, bool)
-        for value in encoding.invalid:
-            unknown |= np.isnan(stored) if math.isnan(value) else stored == value
-        if field.kind is Kind.MASK:
-            ids = stored if encoding.classes is None else _map_classes(stored, dict(encoding.classes), field.ignore)
-            return np.where(unknown, np.array([field.ignore]), ids) if encoding.invalid else ids
+        if stored.dtype.kind == "u" and stored.itemsize <= 2:
+            # Each possible value is converted once, rather than each pixel.
+            return convert(np.arange(int(stored.max()) + 1), field, encoding).take(stored)
+        return convert(stored, field, encoding)
 
-        if stored.dtype.kind != "f" and encoding.divide_by is None:
-            raise unscaled(stored, field)
-        # In float64, so that the result is rounded once.
-        result = stored.astype(np.float64)
-        if encoding.offset:
-            result += encoding.offset
-        if encoding.divide_by is not None:
-            result /= encoding.divide_by
-        if encoding.from_depth is not None:
-            unknown |= (result <= 0) | np.isinf(result)
-            np.divide(encoding.from_depth, result, out=result)
-    np.putmask(result, unknown, np.nan)
-    return result
+
+def _is_invalid(stored: np.ndarray, encoding: Encoding) -> np.ndarray:
+    found = np.zeros(stored.shape, bool)
+    for value in encoding.invalid:
+        found |= np.isnan(stored) if math.isnan(value) else stored == value
+    return found
+
+
+def _class_ids(stored: np.ndarray, field: Field, encoding: Encoding) -> np.ndarray:
+    ids = stored
+    if encoding.classes is not None:
+        classes = dict(encoding.classes)
+        values, index = np.unique(stored, return_inverse=True)
+        ids = np.array([classes.get(value, field.ignore) for value in values.tolist()])[index].reshape(stored.shape)
+    return mask_ids(np.where(_is_invalid(stored, encoding), np.array([field.ignore]), ids))
+
+
+def _measures(stored: np.ndarray, field: Field, encoding: Encoding) -> np.ndarray:
+    unknown = _is_invalid(stored, encoding)
+    # In float64, so that the result is rounded once.
+    result = stored.astype(np.float64)
+    if encoding.offset:
+        result += encoding.offset
+    if encoding.divide_by is not None:
+        result /= encoding.divide_by
+    if encoding.from_depth is not None:
+        unknown |= (result <= 0) | np.isinf(result)
+        np.divide(encoding.from_depth, result, out=result)
+    result[unknown] = np.nan
+    return result.astype(np.float32)
 
 
 def _unpack(values: np.ndarray, packing: str) -> np.ndarray:
@@ -173,12 +191,3 @@ def _unpack(values: np.ndarray, packing: str) -> np.ndarray:
     for byte, channel in enumerate(order):
         packed[..., byte] = values[channel]
     return packed.view("<f4" if packing == "bgra_float32" else "<i4").transpose(2, 0, 1)
-
-
-def _map_classes(stored: np.ndarray, classes: dict[int, int], ignore: int) -> np.ndarray:
-    if stored.dtype.kind == "u" and stored.itemsize <= 2:
-        values, index = np.arange(int(stored.max()) + 1), stored
-    else:
-        values, index = np.unique(stored, return_inverse=True)
-    table = mask_ids(np.array([classes.get(value, ignore) for value in values.tolist()]))
-    return table.take(index).reshape(stored.shape)

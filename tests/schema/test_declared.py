@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from spark_ml_data.schema.declared import parse_fields
+from spark_ml_data.schema.fields import Codec, Field, Kind
+
+
+def test_options_become_fields_that_survive_metadata():
+    declared = {
+        "a": "image",
+        "b": {"kind": "image", "codec": "png", "channels": 1, "dtype": np.uint16, "shape": [4, 6]},
+        "c": {"kind": "mask", "ignore": -100, "ragged": True},
+        "d": {"kind": "array", "shape": 128, "dtype": "float16"},
+    }
+    fields = parse_fields(declared, where="conf.yaml")
+    assert fields == {
+        "a": Field(kind=Kind.IMAGE),
+        "b": Field(kind=Kind.IMAGE, codec=Codec.PNG, channels=1, dtype="uint16", shape=(4, 6)),
+        "c": Field(kind=Kind.MASK, ignore=-100, ragged=True),
+        "d": Field(kind=Kind.ARRAY, shape=(128,), dtype="float16"),
+    }
+    assert [Field.from_metadata(field.to_metadata()) for field in fields.values()] == list(fields.values())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (None, "names no kind"),
+        ({"codec": "png"}, "names no kind"),
+        ({"kind": "Image"}, "'Image'.*image, disparity"),
+        ({"kind": ["image"]}, "kind is"),
+        ({"kind": "image", "chanels": 1}, "'chanels'.*channels"),
+        ({"kind": "image", "ignore": 0}, "'ignore' is not an option"),
+        ({"kind": "array", "codec": "png"}, "'codec' is not an option"),
+        ({"kind": "image", "codec": "jpeg"}, "tiles, png, original"),
+        ({"kind": "image", "channels": True}, "channels is True"),
+        ({"kind": "image", "channels": 2}, "channels is 2"),
+        ({"kind": "image", "dtype": "float32"}, "uint8, uint16"),
+        ({"kind": "image", "shape": [3, 4, 5]}, "height, width"),
+        ({"kind": "array", "shape": [0]}, "positive"),
+        ({"kind": "array", "shape": [2], "ragged": True}, "Remove one"),
+        ({"kind": "array", "ragged": "no"}, "true or false"),
+        ({"kind": "mask", "ignore": 2**31}, "int32"),
+        ({"kind": "mask", "ignore": -1, "dtype": "uint8"}, "cannot hold"),
+    ],
+)
+def test_a_bad_option_names_the_place_the_value_and_the_remedy(options, message):
+    with pytest.raises(ValueError, match=rf"^conf\.yaml: field 'x': .*{message}"):
+        parse_fields({"x": options}, where="conf.yaml")
+
+
+@pytest.mark.parametrize("mapping", [["left"], {True: "image"}, {"": "image"}])
+def test_fields_must_map_names(mapping):
+    with pytest.raises(ValueError, match=r"^here: .*name"):
+        parse_fields(mapping, where="here")
