@@ -1,11 +1,13 @@
 """The one interface behind which all rows live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
 from numpy.typing import NDArray
 
 
@@ -33,6 +35,12 @@ class Store(ABC):
     blocks: Blocks
     fingerprint: str
     """Changes when the rows or their order do."""
+    source_column: str | None = None
+    """The column that holds each row's source, if there is one."""
+    concurrent_reads: int = 2
+    """How many threads it takes to keep this store busy."""
+    splits: int = 0
+    """How many times `split` has cut these rows, so that the next cut hashes them anew."""
 
     @abstractmethod
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
@@ -44,3 +52,33 @@ class Store(ABC):
     @abstractmethod
     def describe(self, block: int) -> str:
         """Where a block is, for an error message."""
+
+    def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
+        """All rows of these blocks, which ascend. Each table holds one or more whole blocks."""
+        for block in blocks.tolist():
+            yield self.read(block, 0, int(self.blocks.rows[block]), columns)
+
+    def may_match(self, predicate: pc.Expression, columns: Sequence[str]) -> NDArray[np.bool_]:
+        """False for each block where metadata proves that no row passes `predicate`, which uses `columns`."""
+        return np.ones(len(self.blocks), bool)
+
+
+def fingerprint_of(*parts: str | bytes | NDArray[np.generic]) -> str:
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        data = part.encode() if isinstance(part, str) else part if isinstance(part, bytes) else part.tobytes()
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return digest.hexdigest()
+
+
+def runs(values: NDArray[np.int64]) -> Iterator[slice]:
+    """Each stretch of equal neighbours."""
+    if len(values):
+        edges = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]
+        yield from map(slice, edges, edges[1:])
+
+
+def table_of(columns: Sequence[pa.ChunkedArray | pa.Array], names: Sequence[str], rows: int) -> pa.Table:
+    """A table that knows its length even with no column."""
+    return pa.Table.from_arrays(columns, names) if names else pa.table({"": pa.nulls(rows)}).select([])

@@ -1,0 +1,128 @@
+"""One schema for files or datasets whose columns differ, and arrays brought into it."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from spark_ml_data.schema.facts import merge_fields
+from spark_ml_data.schema.fields import PIXEL_KINDS, field_of, with_field
+
+_NARROW = {
+    pa.large_string(): pa.string(),
+    pa.string_view(): pa.string(),
+    pa.large_binary(): pa.binary(),
+    pa.binary_view(): pa.binary(),
+}
+_MAX_CHUNK_BYTES = 1 << 30
+
+
+def is_list(type: pa.DataType) -> bool:
+    return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)
+
+
+def storage(type: pa.DataType) -> pa.DataType:
+    return type.storage_type if isinstance(type, pa.BaseExtensionType) else type
+
+
+def plain(type: pa.DataType) -> pa.DataType:
+    """The type without a writer's choices of layout: dictionaries, 64-bit offsets, the names and flags of items."""
+    type = storage(type)
+    if pa.types.is_dictionary(type):
+        return plain(type.value_type)
+    if pa.types.is_struct(type):
+        return pa.struct([child.with_type(plain(child.type)) for child in type])
+    if pa.types.is_map(type):
+        return pa.map_(plain(type.key_type), plain(type.item_type))
+    if is_list(type):
+        return pa.list_(plain(type.value_type), getattr(type, "list_size", -1))
+    return _NARROW.get(type, type)
+
+
+def unify(
+    ours: Iterable[pa.Field], theirs: Iterable[pa.Field], *, between: tuple[str, str], widen: bool = False
+) -> list[pa.Field]:
+    """The columns of both, nullable where one lacks them. With `widen`, numbers take the type that holds both."""
+
+    def merge_all(left: Iterable[pa.Field], right: Iterable[pa.Field], prefix: str) -> list[pa.Field]:
+        others = {column.name: column for column in right}
+        merged = [
+            merge(column, others.pop(column.name), prefix + column.name)
+            if column.name in others
+            else column.with_nullable(True)
+            for column in left
+        ]
+        return merged + [column.with_nullable(True) for column in others.values()]
+
+    def merge(a: pa.Field, b: pa.Field, name: str) -> pa.Field:
+        if pa.types.is_null(a.type) or pa.types.is_null(b.type):
+            return (b if pa.types.is_null(a.type) else a).with_nullable(True)
+        merged = pa.field(a.name, common(a.type, b.type, name), a.nullable or b.nullable)
+        first, second = field_of(a), field_of(b)
+        if first and second:
+            return with_field(merged, merge_fields(name, first, second))
+        # Lists with no Field have null items or jagged rows, which the other side's Field would deny.
+        only = first or second
+        return with_field(merged, only) if only and only.kind in PIXEL_KINDS else merged
+
+    def common(a: pa.DataType, b: pa.DataType, name: str) -> pa.DataType:
+        if pa.types.is_struct(a) and pa.types.is_struct(b):
+            return pa.struct(merge_all(a, b, name + "."))
+        if a == b or pa.types.is_null(b):
+            return a
+        if pa.types.is_null(a):
+            return b
+        if pa.types.is_map(a) and pa.types.is_map(b):
+            return pa.map_(common(a.key_type, b.key_type, name), common(a.item_type, b.item_type, name))
+        if is_list(a) and is_list(b):
+            sizes = {getattr(type, "list_size", -1) for type in (a, b)}
+            return pa.list_(common(a.value_type, b.value_type, name), sizes.pop() if len(sizes) == 1 else -1)
+        if pa.types.is_timestamp(a) and pa.types.is_timestamp(b):
+            return pa.timestamp("us", "UTC" if a.tz or b.tz else None)
+        families = (pa.types.is_signed_integer, pa.types.is_unsigned_integer, pa.types.is_floating)
+        if widen and any(family(a) and family(b) for family in families):
+            return max(a, b, key=lambda type: type.bit_width)
+        raise ValueError(
+            f"column {name!r} is {a} in {between[0]} but {b} in {between[1]}. "
+            "Cast it to one type and write it again, or give one of the two another name."
+        )
+
+    return merge_all(ours, theirs, "")
+
+
+def conform(column: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:
+    """The same values as `type`, which came from `plain` or `unify`."""
+    if column.type == type:
+        return column
+    return pa.chunked_array([_conform(piece, type) for chunk in column.chunks for piece in _pieces(chunk)], type)
+
+
+def _pieces(array: pa.Array) -> list[pa.Array]:
+    """The array, cut so that 32-bit offsets can address each piece."""
+    if len(array) < 2 or array.get_total_buffer_size() < _MAX_CHUNK_BYTES or pa.types.is_dictionary(array.type):
+        return [array]
+    halves = array[: len(array) // 2], array[len(array) // 2 :]
+    return [piece for half in halves for piece in _pieces(pa.concat_arrays([half]))]
+
+
+def _conform(array: pa.Array, type: pa.DataType) -> pa.Array:
+    if array.type == type:
+        return array
+    if isinstance(array, pa.ExtensionArray):
+        return _conform(array.storage, type)
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), type)
+    if pa.types.is_struct(type):
+        present = {child.name for child in array.type}
+        children = [
+            _conform(array.field(child.name), child.type) if child.name in present else pa.nulls(len(array), child.type)
+            for child in type
+        ]
+        return pa.StructArray.from_arrays(children, fields=list(type), mask=array.is_null())
+    if is_list(type) or pa.types.is_map(type):
+        if array.type.id != type.id:
+            array = array.cast(pa.list_(array.type.value_field))
+        items = _conform(array.values, type.field(0).type)
+        own = array.buffers()[: type.num_buffers]
+        return pa.Array.from_buffers(type, len(array), own, array.null_count, array.offset, [items])
+    # A batch holds microseconds, so nanoseconds may go.
+    return array.cast(type, safe=not pa.types.is_timestamp(type))

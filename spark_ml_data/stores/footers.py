@@ -1,0 +1,147 @@
+"""One Parquet file: its footer, what its columns are called in the table, and its row groups."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spark_ml_data.schema.fields import METADATA_KEY
+from spark_ml_data.stores.columns import is_list, storage
+from spark_ml_data.stores.locations import Location, locate
+
+SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
+# On a column of a table's schema: how files know it, where they do not use its name.
+PHYSICAL_NAME_KEY = b"physical_name"
+FIELD_ID_KEY = b"PARQUET:field_id"
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    path: str
+    """Below the table's folder. Empty if the table is this one file; a URL if the file lies elsewhere."""
+    size: int
+    modified: int | None = None
+    """In nanoseconds, for a file that someone might rewrite under the same name."""
+    constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    """Partition values."""
+
+    def locate(self, root: Location) -> Location:
+        if "://" in self.path:
+            return locate(self.path, root.storage_options)
+        return root / self.path if self.path else root
+
+
+class Footer:
+    """What it takes to read a file. It holds no file descriptor, and threads may share it."""
+
+    def __init__(self, root: Location, file: DataFile, mapping: pa.Schema | None = None) -> None:
+        self._file = file
+        self._location = file.locate(root)
+        # A remote handle is only a name and a size, and keeping it saves a request per read.
+        self._handle = None if self._location.is_local else self._open()
+        reader = pq.ParquetReader()
+        reader.open(self._handle or self._open(), coerce_int96_timestamp_unit="us")
+        self.metadata: pq.FileMetaData = reader.metadata
+        stored = list(reader.schema_arrow)
+        spark_schema = (self.metadata.metadata or {}).get(SPARK_SCHEMA_KEY)
+        if mapping is not None:
+            stored = _renamed(stored, mapping)
+        elif spark_schema and METADATA_KEY.encode() in spark_schema:
+            stored = with_spark_kinds(stored, json.loads(spark_schema))
+        self.columns: dict[str, pa.Field] = {}
+        self.leaves: dict[str, range] = {}
+        first = 0
+        for column in stored:
+            if column.name in self.columns:
+                raise ValueError(f"{self._location} has two columns called {column.name!r}. Rename one of them.")
+            self.columns[column.name] = column
+            self.leaves[column.name] = range(first, first := first + count_leaves(column.type))
+        self._mapped = mapping is not None
+
+    def read(self, groups: Sequence[int], columns: Sequence[str]) -> list[pa.ChunkedArray]:
+        """These columns, which the file has, of whole row groups."""
+        reader = pq.ParquetReader()
+        reader.open(
+            self._handle or self._open(),
+            metadata=self.metadata,
+            # This joins neighbouring ranges into one request, and sends the requests together.
+            pre_buffer=self._handle is not None,
+            coerce_int96_timestamp_unit="us",
+        )
+        leaves = [leaf for name in columns for leaf in self.leaves[name]]
+        arrays = reader.read_row_groups(groups, column_indices=leaves, use_threads=False).columns
+        if self._mapped:
+            return [_viewed(array, self.columns[name].type) for name, array in zip(columns, arrays, strict=True)]
+        return arrays
+
+    def _open(self) -> pa.NativeFile:
+        handle = self._location.filesystem.open_input_file(self._location.path)
+        if handle.size() != self._file.size:
+            raise ValueError(
+                f"{self._location} has {handle.size():,} bytes, but had {self._file.size:,} when it was recorded. "
+                "Restore it if it is truncated, or open the dataset again if it was rewritten."
+            )
+        watched = self._location.is_local and self._file.modified is not None
+        if watched and os.stat(self._location.path).st_mtime_ns != self._file.modified:
+            raise ValueError(f"{self._location} has changed since the dataset was opened. Open it again.")
+        return handle
+
+
+def count_leaves(type: pa.DataType) -> int:
+    type = storage(type)
+    return sum(count_leaves(type.field(child).type) for child in range(type.num_fields)) or 1
+
+
+def with_spark_kinds(columns: Iterable[pa.Field], spark_type: Any) -> list[pa.Field]:
+    """The columns, carrying the kinds in the metadata of a struct type in Spark's JSON form."""
+    described = {column["name"]: column for column in spark_type.get("fields", ())}
+    marked = []
+    for column in columns:
+        description = described.get(column.name, {})
+        if pa.types.is_struct(column.type) and isinstance(description.get("type"), dict):
+            column = column.with_type(pa.struct(with_spark_kinds(column.type, description["type"])))
+        if text := description.get("metadata", {}).get(METADATA_KEY):
+            column = column.with_metadata({METADATA_KEY: text})
+        marked.append(column)
+    return marked
+
+
+def _renamed(stored: Iterable[pa.Field], mapping: Iterable[pa.Field]) -> list[pa.Field]:
+    """A file's columns under the table's names. A dropped column gets a name that no table has."""
+    known = {
+        (key, value): column
+        for column in mapping
+        for key, value in (column.metadata or {}).items()
+        if key in (PHYSICAL_NAME_KEY, FIELD_ID_KEY)
+    }
+    renamed = []
+    for column in stored:
+        field_id = (column.metadata or {}).get(FIELD_ID_KEY)
+        match = known.get((FIELD_ID_KEY, field_id), known.get((PHYSICAL_NAME_KEY, column.name.lower().encode())))
+        if match is None:
+            renamed.append(column.with_name("\0" + column.name))
+        else:
+            renamed.append(pa.field(match.name, _renamed_type(column.type, match.type), column.nullable))
+    return renamed
+
+
+def _renamed_type(stored: pa.DataType, mapping: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(stored) and pa.types.is_struct(mapping):
+        return pa.struct(_renamed(stored, mapping))
+    if pa.types.is_map(stored) and pa.types.is_map(mapping):
+        key, item = _renamed_type(stored.key_type, mapping.key_type), _renamed_type(stored.item_type, mapping.item_type)
+        return pa.map_(key, item)
+    if is_list(stored) and is_list(mapping):
+        item = _renamed_type(stored.value_type, mapping.value_type)
+        return (
+            pa.large_list(item) if pa.types.is_large_list(stored) else pa.list_(item, getattr(stored, "list_size", -1))
+        )
+    return stored
+
+
+def _viewed(column: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:
+    return column if column.type == type else pa.chunked_array([chunk.view(type) for chunk in column.chunks], type)

@@ -1,0 +1,122 @@
+"""Which files below a folder are data, and what the folders' names say of them."""
+
+import datetime
+import posixpath
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from spark_ml_data.stores.footers import DataFile
+from spark_ml_data.stores.locations import Location
+from spark_ml_data.stores.retries import retried
+
+OWN_FOLDER = "_spark_ml_data"
+DELTA_FOLDER = "_delta_log"
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+# A name with a UUID in it, as Spark gives, is never used again for other rows.
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+
+
+def entries(folder: Location, *, recursive: bool = False) -> list[pafs.FileInfo]:
+    """What is in a folder, which need not exist."""
+    selector = pafs.FileSelector(folder.path, allow_not_found=True, recursive=recursive)
+    return retried(folder, lambda: folder.filesystem.get_file_info(selector))
+
+
+def kind_of(location: Location) -> pafs.FileType:
+    return retried(location, lambda: location.filesystem.get_file_info(location.path).type)
+
+
+def is_hidden(name: str) -> bool:
+    """Markers such as _SUCCESS and .crc files, by Spark's rule."""
+    return (
+        name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(("._COPYING_", "_$folder$"))
+    )
+
+
+def visible_files(folder: Location) -> list[DataFile]:
+    """The files that Spark would read, in the order of their names with numbers by value."""
+    files = []
+    for info in entries(folder, recursive=True):
+        path = info.path[len(folder.path.rstrip("/")) + 1 :]
+        parts = path.split("/")
+        hidden = next((depth for depth, part in enumerate(parts) if is_hidden(part)), None)
+        if hidden and parts[hidden] in (OWN_FOLDER, DELTA_FOLDER):
+            raise ValueError(
+                f"{folder} is no table, but has one inside it: {folder / '/'.join(parts[:hidden])}. Name that one; "
+                "spark_ml_data.union joins several."
+            )
+        if hidden is None and info.type == pafs.FileType.File:
+            files.append(DataFile(path, info.size, None if _UUID.search(parts[-1]) else info.mtime_ns))
+    return sorted(files, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.path), file.path))
+
+
+def parquet_only(folder: Location, files: Sequence[DataFile]) -> tuple[list[DataFile], list[DataFile]]:
+    """The Parquet files and the others. Hive gives its files no suffix, so the first bytes decide for odd suffixes."""
+    by_suffix: dict[str, bool] = dict.fromkeys(_PARQUET_SUFFIXES, True)
+
+    def is_parquet(file: DataFile) -> bool:
+        suffix = posixpath.splitext(file.path)[1].lower()
+        if suffix in by_suffix:
+            return by_suffix[suffix]
+        location = file.locate(folder)
+        found = retried(location, lambda: location.filesystem.open_input_file(location.path).read(4) == b"PAR1")
+        if suffix:
+            by_suffix[suffix] = found
+        return found
+
+    sorted_out: tuple[list[DataFile], list[DataFile]] = ([], [])
+    for file in files:
+        sorted_out[not is_parquet(file)].append(file)
+    return sorted_out
+
+
+def name_some(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
+
+
+def warn_of_others(folder: Location, others: Sequence[DataFile]) -> None:
+    if others:
+        names = name_some([file.path for file in others])
+        warnings.warn(f"{folder} has files that are not Parquet, and are left out: {names}.", stacklevel=2)
+
+
+def with_partitions(files: Sequence[DataFile]) -> list[DataFile]:
+    """The files, with a constant for each `name=value` folder above them."""
+    texts = [
+        {
+            unquote(name): None if value == NULL_PARTITION else unquote(value)
+            for name, equals, value in (folder.partition("=") for folder in file.path.split("/")[:-1])
+            if name and equals
+        }
+        for file in files
+    ]
+    names = dict.fromkeys(name for found in texts for name in found)
+    types = {name: _partition_type({found.get(name) for found in texts} - {None}) for name in names}
+    return [
+        replace(file, constants={name: pa.scalar(text, pa.string()).cast(types[name]) for name, text in found.items()})
+        for file, found in zip(files, texts, strict=True)
+    ]
+
+
+def _partition_type(texts: set[str | None]) -> pa.DataType:
+    """The first type that gives each text back unchanged, so that a key such as 007 keeps its zeros."""
+    for type, spell in (
+        (pa.int32(), str),
+        (pa.int64(), str),
+        (pa.float64(), repr),
+        (pa.date32(), datetime.date.isoformat),
+    ):
+        try:
+            if texts and set(map(spell, pa.array(texts, pa.string()).cast(type).to_pylist())) == texts:
+                return type
+        except pa.ArrowInvalid:
+            continue
+    return pa.string()

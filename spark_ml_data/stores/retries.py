@@ -1,0 +1,56 @@
+"""Bounded retries of I/O, and errors that name the file."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import pyarrow as pa
+
+from spark_ml_data.stores.locations import Location
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Seconds before each further attempt. An object store's own client makes three quick attempts within each of these.
+LOCAL_WAITS = (0.05, 0.2)
+REMOTE_WAITS = (0.1, 0.5, 2.0, 5.0)
+REMOTE_THREADS = 16
+
+_REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH")
+_ABSENCES = ("NO_SUCH_KEY", "NO_SUCH_BUCKET", "RESOURCE_NOT_FOUND")
+
+
+def retried(location: Location, action: Callable[[], T]) -> T:
+    """The result of `action`, which reads `location` and may safely run again."""
+    waits = iter(LOCAL_WAITS if location.is_local else REMOTE_WAITS)
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or any(code in str(error) for code in _ABSENCES):
+                raise FileNotFoundError(
+                    f"{location} does not exist. If it did when the dataset was opened, the table has been "
+                    "overwritten, vacuumed or deleted since: open it again."
+                ) from error
+            if isinstance(error, PermissionError) or any(code in str(error) for code in _REFUSALS):
+                remedy = "its permissions" if location.is_local else "the keys in storage_options or the environment"
+                raise PermissionError(f"{location} may not be read: {error}. Check {remedy}.") from error
+            wait = next(waits, None)
+            if wait is None:
+                raise OSError(f"{location} could not be read, in several attempts: {error}") from error
+            time.sleep(wait)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise ValueError(
+                f"{location} is truncated, damaged or not Parquet that can be read: {error} Restore or rewrite it."
+            ) from error
+
+
+def in_parallel(location: Location, action: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """`map`, hiding an object store's latency, with few results in memory at a time."""
+    if location.is_local or len(items) < 2:
+        yield from map(action, items)
+        return
+    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
+        for start in range(0, len(items), 2 * REMOTE_THREADS):
+            yield from pool.map(action, items[start : start + 2 * REMOTE_THREADS])

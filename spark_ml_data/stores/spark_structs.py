@@ -1,0 +1,151 @@
+"""Spark ML vectors as lists of numbers, and Spark's `image` structs as image cells."""
+
+import io
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from spark_ml_data.schema.fields import field_of
+from spark_ml_data.stores.base import Blocks, Store, fingerprint_of, table_of
+
+# Sparse vectors can grow a thousandfold when made dense, so their blocks are cut to about this.
+DENSE_BLOCK_BYTES = 64 << 20
+
+_VECTOR = pa.list_(pa.float64())
+_VECTOR_PARTS = {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": _VECTOR}
+_IMAGE_PARTS = {
+    "origin": pa.string(),
+    **dict.fromkeys(("height", "width", "nChannels", "mode"), pa.int32()),
+    "data": pa.binary(),
+}
+_RGB_FROM_BGR = {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
+
+
+def is_vector(type: pa.DataType) -> bool:
+    return pa.types.is_struct(type) and {child.name: child.type for child in type} == _VECTOR_PARTS
+
+
+def is_image(type: pa.DataType) -> bool:
+    return pa.types.is_struct(type) and {child.name: child.type for child in type} == _IMAGE_PARTS
+
+
+def vector_sizes(vectors: pa.StructArray) -> NDArray[np.int64]:
+    """Zero for a null."""
+    is_dense = pc.equal(pc.struct_field(vectors, "type"), 1)
+    lengths = pc.list_value_length(pc.struct_field(vectors, "values"))
+    return pc.if_else(is_dense, lengths, pc.struct_field(vectors, "size")).fill_null(0).to_numpy().astype(np.int64)
+
+
+def dense(vectors: pa.StructArray) -> pa.Array:
+    values, indices = pc.struct_field(vectors, "values"), pc.struct_field(vectors, "indices")
+    is_sparse = pc.equal(pc.struct_field(vectors, "type"), 0).fill_null(False).to_numpy(zero_copy_only=False)
+    if not is_sparse.any():
+        return values
+    sizes = vector_sizes(vectors)
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    counts = pc.list_value_length(values).fill_null(0).to_numpy()
+    # Each stored value's place in its vector: its index if the vector is sparse, else its turn.
+    places = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    if not np.array_equal(pc.list_value_length(indices).fill_null(0).to_numpy()[is_sparse], counts[is_sparse]):
+        raise ValueError("a sparse vector has not as many indices as values")
+    places[np.repeat(is_sparse, counts)] = indices.filter(is_sparse).flatten().to_numpy(zero_copy_only=False)
+    if ((places < 0) | (places >= np.repeat(sizes, counts))).any():
+        raise ValueError("a sparse vector has an index outside its size")
+    flat = np.zeros(offsets[-1])
+    flat[places + np.repeat(offsets[:-1], counts)] = values.flatten().to_numpy(zero_copy_only=False)
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), flat, _VECTOR, mask=vectors.is_null())
+
+
+def image_cells(images: pa.StructArray) -> pa.Array:
+    """Each image as the bytes of a .npy file. One that Spark could not decode is empty, and fails as a cell."""
+    shapes = zip(*(images.field(name).to_pylist() for name in ("height", "width", "nChannels")), strict=True)
+    cells: list[bytes | None] = []
+    for (height, width, channels), data in zip(shapes, pc.struct_field(images, "data"), strict=True):
+        cell = io.BytesIO()
+        if data.is_valid and channels in _RGB_FROM_BGR and data.as_buffer().size == height * width * channels > 0:
+            pixels = np.frombuffer(data.as_buffer(), np.uint8).reshape(height, width, channels)
+            np.save(cell, pixels[..., _RGB_FROM_BGR[channels]])
+        cells.append(cell.getvalue() if data.is_valid else None)
+    return pa.array(cells, pa.binary())
+
+
+def _converted_type(type: pa.DataType) -> pa.DataType:
+    if is_vector(type) or is_image(type):
+        return _VECTOR if is_vector(type) else pa.binary()
+    if pa.types.is_struct(type):
+        return pa.struct([child.with_type(_converted_type(child.type)) for child in type])
+    return type
+
+
+def _convert(array: pa.Array, type: pa.DataType) -> pa.Array:
+    if array.type == type:
+        return array
+    if not pa.types.is_struct(type):
+        return dense(array) if is_vector(array.type) else image_cells(array)
+    children = [_convert(child, field.type) for child, field in zip(array.flatten(), type, strict=True)]
+    return pa.StructArray.from_arrays(children, fields=list(type), mask=array.is_null())
+
+
+def _dense_bytes(column: pa.Field) -> int:
+    if is_vector(column.type):
+        field = field_of(column)
+        return 8 * int(np.prod(field.shape)) if field and field.shape else 0
+    return sum(map(_dense_bytes, column.type)) if pa.types.is_struct(column.type) else 0
+
+
+def converted(store: Store) -> Store:
+    changes = any(_converted_type(column.type) != column.type for column in store.schema)
+    return Converted(store) if changes else store
+
+
+class Converted(Store):
+    def __init__(self, parent: Store) -> None:
+        self._parent = parent
+        self.url, self.sources, self.source_column = parent.url, parent.sources, parent.source_column
+        self.concurrent_reads = parent.concurrent_reads
+        self.schema = pa.schema([column.with_type(_converted_type(column.type)) for column in parent.schema])
+        self._types = {column.name: column.type for column in self.schema}
+
+        rows, row_bytes = parent.blocks.rows, sum(map(_dense_bytes, parent.schema))
+        # Only what the file does not hold already counts as growth, so that blocks of dense vectors stay whole.
+        growth = np.maximum(rows * row_bytes - parent.blocks.nbytes, 0)
+        cuts = np.minimum(growth // DENSE_BLOCK_BYTES + 1, rows)
+        self._block = np.repeat(np.arange(len(rows)), cuts)
+        turn = np.arange(len(self._block)) - np.repeat(np.cumsum(cuts) - cuts, cuts)
+        rows, cuts = rows[self._block], cuts[self._block]
+        self._first = rows * turn // cuts
+        nbytes = (parent.blocks.nbytes + growth)[self._block] // cuts
+        self.blocks = Blocks(rows * (turn + 1) // cuts - self._first, nbytes, parent.blocks.source[self._block])
+        self._is_cut = bool(turn.any())
+        self.fingerprint = fingerprint_of(parent.fingerprint, self.blocks.rows)
+
+    def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        first = int(self._first[block])
+        table = self._parent.read(int(self._block[block]), first + start, first + stop, columns)
+        arrays = []
+        for name, column in zip(columns, table.columns, strict=True):
+            type = self._types[name]
+            try:
+                arrays.append(pa.chunked_array([_convert(chunk, type) for chunk in column.chunks], type))
+            except ValueError as error:
+                raise ValueError(f"column {name!r} of {self.describe(block)}: {error}. Write it again.") from error
+        return table_of(arrays, columns, stop - start)
+
+    def describe(self, block: int) -> str:
+        return self._parent.describe(int(self._block[block]))
+
+    def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
+        if self._is_cut or not self._are_unchanged(columns):
+            return super().scan(blocks, columns)
+        return self._parent.scan(blocks, columns)
+
+    def may_match(self, predicate: pc.Expression, columns: Sequence[str]) -> NDArray[np.bool_]:
+        if not self._are_unchanged(columns):
+            return super().may_match(predicate, columns)
+        return self._parent.may_match(predicate, columns)[self._block]
+
+    def _are_unchanged(self, columns: Sequence[str]) -> bool:
+        return all(self._parent.schema.field(name).type == self._types[name] for name in columns)

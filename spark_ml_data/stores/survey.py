@@ -1,0 +1,161 @@
+"""Settles each column's kind, shape and pixel type: from what is declared or recorded, else from a few blocks."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spark_ml_data.schema.cells import CellError, probe
+from spark_ml_data.schema.facts import with_seen
+from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, field_of, with_field
+from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.columns import is_list
+from spark_ml_data.stores.spark_structs import is_image, is_vector, vector_sizes
+
+_PROBED_CELLS = 256
+
+
+def leaves(columns: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, pa.Field]]:
+    """Each column that is one key of a batch, with that key."""
+    for column in columns:
+        if _is_branch(column.type):
+            yield from leaves(column.type, f"{prefix}{column.name}.")
+        else:
+            yield prefix + column.name, column
+
+
+def kinds_in(recorded: pa.Schema, new: pa.Schema) -> dict[str, Field]:
+    """What a table declares for those columns of new rows that do not say themselves, without what was only seen."""
+    types = {name: column.type for name, column in leaves(new) if field_of(column) is None}
+    return {
+        name: replace(field, inferred=(), **dict.fromkeys(field.inferred))
+        for name, column in leaves(recorded)
+        if (field := field_of(column)) and types.get(name) == column.type
+        if field.kind in PIXEL_KINDS or (field.shape and "shape" not in field.inferred)
+    }
+
+
+def surveyed(
+    store: Store, samples: Mapping[str, Sequence[int]], fields: Mapping[str, Field], *, only_declared: bool = False
+) -> pa.Schema:
+    """The store's schema with a Field on each column that has a kind. `samples` are the blocks to look at."""
+    names = [name for name, _ in leaves(store.schema)]
+    for name in fields:
+        if name not in names:
+            raise ValueError(
+                f"fields names {name!r}, which is not a column of {store.url}. Columns: {', '.join(names)}."
+            )
+
+    def values(path: list[str]) -> Iterator[pa.Array]:
+        for block in samples.get(path[0], ()):
+            column = store.read(block, 0, int(store.blocks.rows[block]), path[:1])[0]
+            for chunk in (pc.struct_field(column, path[1:]) if path[1:] else column).chunks:
+                yield chunk.drop_null() if chunk.null_count else chunk
+
+    def settle(column: pa.Field, above: list[str]) -> pa.Field:
+        path = [*above, column.name]
+        name = ".".join(path)
+        if _is_branch(column.type):
+            return column.with_type(pa.struct([settle(child, path) for child in column.type]))
+        if only_declared and name not in fields:
+            return column
+        field = _settled(name, column, fields.get(name), values(path))
+        return column.remove_metadata() if field is None else with_field(column, field)
+
+    return pa.schema([settle(column, []) for column in store.schema])
+
+
+def _is_branch(type: pa.DataType) -> bool:
+    return pa.types.is_struct(type) and not is_vector(type) and not is_image(type)
+
+
+def _holds_numbers(type: pa.DataType) -> bool:
+    if not is_list(type):
+        return is_vector(type)
+    while is_list(type):
+        type = type.value_type
+    return pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type)
+
+
+def _settled(name: str, column: pa.Field, declared: Field | None, values: Iterator[pa.Array]) -> Field | None:
+    type, recorded = column.type, field_of(column)
+    holds_cells = type == pa.binary() or is_image(type)
+
+    def suits(field: Field) -> bool:
+        return holds_cells if field.kind in PIXEL_KINDS else _holds_numbers(type)
+
+    if declared and not suits(declared):
+        wanted = "files' bytes" if declared.kind in PIXEL_KINDS else "lists of numbers or ML vectors"
+        raise ValueError(f"fields gives {name!r} the kind '{declared.kind}', which takes {wanted}, but it is {type}.")
+    if recorded and not suits(recorded):  # Spark keeps a column's metadata through some casts.
+        recorded = None
+    if declared and recorded and declared.kind is recorded.kind:
+        # The codec is a fact of the stored bytes, which says whether they have a column of checksums.
+        declared = replace(declared, codec=recorded.codec) if not declared.inferred else declared
+    field = declared or recorded
+    if holds_cells:
+        if field is None and not is_image(type):
+            return None
+        field = field or Field(kind=Kind.IMAGE)
+        return field if field.dtype and (field.shape or field.ragged) else _with_pixel_facts(field, values)
+    if not _holds_numbers(type):
+        return None
+    if field and (field.shape or field.ragged):
+        return field
+    shapes: set[tuple[int, ...]] = set()
+    for array in values:
+        found = _shapes(array, null_items=field is not None)
+        if found is None:
+            return field and replace(field, ragged=True)
+        shapes |= found
+    field = field or Field(kind=Kind.ARRAY)
+    # Lists that are all empty so far say nothing of the rest.
+    return with_seen(field, shapes, ()) if any(map(math.prod, shapes)) or not shapes else replace(field, ragged=True)
+
+
+def _with_pixel_facts(field: Field, values: Iterator[pa.Array]) -> Field:
+    sizes, dtypes = set(), set()
+    for array in values:
+        if is_image(array.type):
+            sides = zip(array.field("height").to_pylist(), array.field("width").to_pylist(), strict=True)
+            sizes |= {(height, width) for height, width in sides if height and height > 0}
+            dtypes.add("uint8")
+            continue
+        for row in range(0, len(array), -(-len(array) // _PROBED_CELLS) or 1):
+            # The loader reports a bad cell when it reaches it, with its row, or replaces it if asked to.
+            with contextlib.suppress(CellError):
+                size, dtype = probe(array[row].as_buffer(), field)
+                sizes.add(size)
+                dtypes.add(dtype)
+    return with_seen(field, sizes, dtypes)
+
+
+def _shapes(array: pa.Array, *, null_items: bool) -> set[tuple[int, ...]] | None:
+    """The shapes of some of the rows, two at least if they differ. None if a row is no rectangle of numbers."""
+    if not len(array):
+        return set()
+    if is_vector(array.type):
+        sizes = vector_sizes(array)
+        return {(int(sizes.min()),), (int(sizes.max()),)}
+    owner, sides = np.arange(len(array)), []
+    rows = len(array)
+    while is_list(array.type):
+        if array.null_count:
+            return None
+        lengths = pc.list_value_length(array).to_numpy()
+        side = np.zeros(rows, np.int64)
+        side[owner] = lengths
+        if (side[owner] != lengths).any():
+            return None
+        sides.append(side)
+        array = array.flatten()
+        if is_list(array.type):
+            owner = np.repeat(owner, lengths)
+    if array.null_count and not null_items:
+        return None
+    shapes = np.column_stack(sides)
+    return {tuple(shapes[row].tolist()) for row in (0, (shapes != shapes[0]).any(axis=1).argmax())}
