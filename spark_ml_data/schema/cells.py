@@ -40,11 +40,11 @@ class Cell:
             raise CellError(f"{height} x {width} pixels at ({top}, {left}) reach outside a cell of size {self.size}")
         if height and width:
             try:
-                fill(out, self._region((top, bottom), (left, right)), self._field)
+                fill(out, self._region(top, bottom, left, right), self._field)
             except ValueError as error:
                 raise CellError(str(error)) from error
 
-    def _region(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
+    def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
         raise NotImplementedError
 
     def _stored_dtype(self) -> np.dtype:
@@ -52,23 +52,24 @@ class Cell:
 
 
 class _PackedCell(Cell):
-    __slots__ = ("_stored",)
+    __slots__ = ("_body", "_header")
 
     def __init__(self, data: memoryview, field: Field) -> None:
-        stored = container.unpack(data)
-        is_picture = stored.shape[0] > 1 or stored.layout == container.JPEG
-        if stored.dtype.char not in _STORED_TYPES[field.kind] or (is_picture and field.kind is not Kind.IMAGE):
+        header, self._body = container.unpack(data)
+        layout, dtype, shape, _ = header
+        is_picture = shape[0] > 1 or layout == container.JPEG
+        if dtype.char not in _STORED_TYPES[field.kind] or (is_picture and field.kind is not Kind.IMAGE):
             raise ValueError(
-                f"the cell holds {stored.shape[0]} channel(s) of {stored.dtype}, which the kind '{field.kind}' "
+                f"the cell holds {shape[0]} channel(s) of {dtype}, which the kind '{field.kind}' "
                 "does not. Correct the kind in `fields`."
             )
-        self._stored, self._field, self.size = stored, field, stored.shape[1:]
+        self._header, self._field, self.size = header, field, shape[1:]
 
-    def _region(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
-        return container.read_region(self._stored, rows, columns)
+    def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
+        return container.read_region(self._header, self._body, top, bottom, left, right)
 
     def _stored_dtype(self) -> np.dtype:
-        return self._stored.dtype
+        return self._header.dtype
 
 
 class _FileCell(Cell):
@@ -87,8 +88,8 @@ class _FileCell(Cell):
     def _pixels(self) -> np.ndarray:
         return field_pixels(file_values(self._data, self._field), self._field)
 
-    def _region(self, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
-        return [self._pixels()[:, rows[0] : rows[1], None, columns[0] : columns[1]]]
+    def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
+        return [self._pixels()[:, top:bottom, left:right]]
 
     def _stored_dtype(self) -> np.dtype:
         if self._field.kind is Kind.IMAGE and self._format in ("png", "jpeg"):

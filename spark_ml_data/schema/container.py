@@ -1,5 +1,6 @@
 """Cells of the `tiles` codec: a checksummed header, then one of four layouts. docs/cells.md has the format."""
 
+import functools
 import struct
 import threading
 from typing import NamedTuple
@@ -10,14 +11,14 @@ import zstandard
 
 from spark_ml_data.schema import jpeg
 from spark_ml_data.schema.limits import check_size, damaged
-from spark_ml_data.schema.tiles import MAX_TILE_SIDE, encode_tiles, read_tiles, tile_size
+from spark_ml_data.schema.tiles import MAX_TILE_SIDE, Grid, encode_tiles, tile_size
 
 MAGIC = b"SMDc"
 VERSION = 1
 RAW, ZSTD, TILES, JPEG = range(4)
 MAX_RAW_BYTES = 4096
 
-_HEADER = struct.Struct("<4sq4B2I2H")
+_HEADER = struct.Struct("<4sq16s")
 _FIELDS = struct.Struct("<4B2I2H")
 _HASHED_FROM = _HEADER.size - _FIELDS.size
 _DTYPES = tuple(np.dtype(code) for code in ("u1", "<u2", "<i4", "<f4"))
@@ -26,14 +27,11 @@ _MAX_CHANNELS = (4, 4, 1, 1)
 _local = threading.local()
 
 
-class Stored(NamedTuple):
-    """A cell whose header and checksum are sound."""
-
+class Header(NamedTuple):
     layout: int
     dtype: np.dtype
     shape: tuple[int, int, int]
-    tile: tuple[int, int]
-    body: memoryview
+    grid: Grid | None
 
 
 def checksum(data: bytes | memoryview) -> int:
@@ -63,12 +61,19 @@ def pack_jpeg(data: bytes, shape: tuple[int, ...]) -> bytes:
     return _pack(JPEG, _DTYPES[0], shape, data)
 
 
-def unpack(cell: memoryview) -> Stored:
+def unpack(cell: memoryview) -> tuple[Header, memoryview]:
+    """The header and the body of a cell whose checksum is sound."""
     if len(cell) < _HEADER.size:
         raise damaged("cell", f"{len(cell)} bytes are less than a header")
-    _, expected, version, layout, code, channels, height, width, tile_height, tile_width = _HEADER.unpack_from(cell)
+    _, expected, fields = _HEADER.unpack_from(cell)
     if checksum(cell[_HASHED_FROM:]) != expected:
         raise damaged("cell", "its checksum does not match")
+    return _parse_header(fields), cell[_HEADER.size :]
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse_header(fields: bytes) -> Header:
+    version, layout, code, channels, height, width, tile_height, tile_width = _FIELDS.unpack(fields)
     if version != VERSION:
         raise ValueError(
             f"the cell has format version {version}, and this release reads {VERSION}. Upgrade spark-ml-data."
@@ -78,15 +83,16 @@ def unpack(cell: memoryview) -> Stored:
     if layout == TILES and not (0 < tile_height <= MAX_TILE_SIDE and 0 < tile_width <= MAX_TILE_SIDE):
         raise damaged("cell", f"tiles of {tile_height} x {tile_width} are not in the format")
     check_size(height, width)
-    return Stored(layout, _DTYPES[code], (channels, height, width), (tile_height, tile_width), cell[_HEADER.size :])
+    dtype, shape = _DTYPES[code], (channels, height, width)
+    return Header(layout, dtype, shape, Grid(dtype, shape, (tile_height, tile_width)) if layout == TILES else None)
 
 
-def read_region(stored: Stored, rows: tuple[int, int], columns: tuple[int, int]) -> list[np.ndarray]:
+def read_region(header: Header, body: memoryview, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
     """A region as runs of strips for pixels.fill, valid until this thread's next call."""
-    layout, dtype, shape, tile, body = stored
+    layout, dtype, shape, grid = header
     try:
-        if layout == TILES:
-            return read_tiles(body, dtype, shape, tile, rows, columns)
+        if grid is not None:
+            return grid.read(body, top, bottom, left, right)
         if layout == JPEG:
             pixels = jpeg.decode(body)
             if (pixels.shape, pixels.dtype) != (shape, dtype):
@@ -96,7 +102,7 @@ def read_region(stored: Stored, rows: tuple[int, int], columns: tuple[int, int])
             pixels = np.frombuffer(plain, dtype).reshape(shape)
     except (ValueError, struct.error, zstandard.ZstdError) as error:
         raise damaged("cell", error) from error
-    return [pixels[:, rows[0] : rows[1], None, columns[0] : columns[1]]]
+    return [pixels[:, top:bottom, left:right]]
 
 
 def _unzstd(frame: memoryview, nbytes: int) -> bytes:

@@ -118,18 +118,21 @@ def check_fits(stored: np.dtype, wanted: np.dtype, field: Field) -> None:
 
 
 def _join(out: np.ndarray, runs: list[np.ndarray]) -> None:
-    channels, height, _ = out.shape
     left = 0
     for run in runs:
-        _, _, count, width = run.shape
-        right = left + count * width
-        # Splitting one axis in two always gives a view.
-        out[:, :, left:right].reshape(channels, height, count, width)[...] = run
+        shape = run.shape
+        if len(shape) == 3:
+            right = left + shape[2]
+            out[:, :, left:right] = run
+        else:
+            right = left + shape[2] * shape[3]
+            # Splitting one axis in two always gives a view.
+            out[:, :, left:right].reshape(len(out), *shape[1:])[...] = run
         left = right
 
 
 def fill(out: np.ndarray, runs: list[np.ndarray], field: Field) -> None:
-    """Fills `out` from a region: runs from left to right, each [C, h, strips side by side, a strip's width]."""
+    """Fills `out` from a region's runs, left to right. Each is [C, h, w] or, but for a lone one, [C, h, strips, w]."""
     first = runs[0]
     if first.dtype != out.dtype:
         check_fits(first.dtype, out.dtype, field)
@@ -138,7 +141,7 @@ def fill(out: np.ndarray, runs: list[np.ndarray], field: Field) -> None:
         return
 
     if len(runs) == 1:
-        pixels = first[:, :, 0]
+        pixels = first
     else:
         pixels = np.empty((len(first), *out.shape[1:]), first.dtype)
         _join(pixels, runs)

@@ -17,6 +17,7 @@ TILE_HEIGHT, TILE_WIDTH = 64, 128
 MAX_TILE_SIDE = 256
 
 _CHUNK_HEADER = struct.Struct("<4B3i16B")
+_AROUND_LENGTH = struct.Struct("<12si16s")
 _SHUFFLE, _BYTEDELTA = 1, 35
 # Blosc2 names a compressor twice: in the flags, and by an id.
 _ZSTD, _LZ4 = (0x85, 5), (0x25, 1)
@@ -81,39 +82,39 @@ def encode_tiles(pixels: np.ndarray, tile: tuple[int, int]) -> bytes:
     return b"".join((header, np.array(starts, "<i4").tobytes(), *parts))
 
 
-def read_tiles(
-    chunk: memoryview,
-    dtype: np.dtype,
-    shape: tuple[int, int, int],
-    tile: tuple[int, int],
-    rows: tuple[int, int],
-    columns: tuple[int, int],
-) -> list[np.ndarray]:
-    """A region as runs of strips for pixels.fill, valid until this thread's next call."""
-    channels, height, width = shape
-    tile_height, tile_width = tile
-    (top, bottom), (left, right) = rows, columns
-    down, across, itemsize = -(-height // tile_height), -(-width // tile_width), dtype.itemsize
-    line = tile_width * itemsize
-    tile_bytes = tile_height * channels * line
-    nbytes = down * across * tile_bytes
-    header = chunk[: _CHUNK_HEADER.size].tobytes()
-    if header != _chunk_header(_LZ4 if header[2:3] == b"\x25" else _ZSTD, itemsize, nbytes, tile_bytes, len(chunk)):
-        raise ValueError("its tiles have a size, codec or filter that this format does not use")
+class Grid:
+    """Reads the chunks of one dtype, shape and tile size. What they share is worked out once."""
 
-    first_row, end_row = top // tile_height, -(-bottom // tile_height)
-    first, end = left // tile_width, -(-right // tile_width)
-    in_strip = b"\1" * first_row + bytes(end_row - first_row) + b"\1" * (down - end_row)
-    skipped = b"\1" * (first * down) + in_strip * (end - first) + b"\1" * ((across - end) * down)
-    scratch = decompress_blocks(chunk, nbytes, skipped)
+    def __init__(self, dtype: np.dtype, shape: tuple[int, int, int], tile: tuple[int, int]) -> None:
+        channels, height, width = shape
+        tile_height, tile_width = tile
+        down, across, itemsize = -(-height // tile_height), -(-width // tile_width), dtype.itemsize
+        line = tile_width * itemsize
+        tile_bytes = tile_height * channels * line
+        self._counts, self._tile, self._dtype = (down, across), tile, dtype
+        self._nbytes = down * across * tile_bytes
+        self._shape = (channels, height, across, tile_width)
+        self._strides = (line, channels * line, down * tile_bytes, itemsize)
+        headers = (_chunk_header(codec, itemsize, self._nbytes, tile_bytes, 0) for codec in (_ZSTD, _LZ4))
+        self._headers = {_AROUND_LENGTH.unpack(header)[::2] for header in headers}
 
-    strides = (line, channels * line, down * tile_bytes, itemsize)
-    offset = top * strides[1] + first * strides[2]
-    strips = np.ndarray((channels, bottom - top, end - first, tile_width), dtype, scratch, offset, strides)
-    start, stop = left - first * tile_width, right - (end - 1) * tile_width
-    if end - first == 1:
-        return [strips[..., start:stop]]
-    # Few runs, because each copy hands over the GIL, and getting it back from a busy thread takes milliseconds.
-    if start == 0:
-        return [strips[:, :, :-1], strips[:, :, -1:, :stop]]
-    return [strips[:, :, :1, start:], strips[:, :, 1:-1], strips[:, :, -1:, :stop]]
+    def read(self, chunk: memoryview, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
+        """A region as runs of strips for pixels.fill, valid until this thread's next call."""
+        before, length, after = _AROUND_LENGTH.unpack_from(chunk)
+        if length != len(chunk) or (before, after) not in self._headers:
+            raise ValueError("its tiles have a size, codec or filter that this format does not use")
+        (down, across), (tile_height, tile_width) = self._counts, self._tile
+        first, start = divmod(left, tile_width)
+        last, stop = divmod(right - 1, tile_width)
+        first_row, end_row = top // tile_height, -(-bottom // tile_height)
+        in_strip = b"\1" * first_row + bytes(end_row - first_row) + b"\1" * (down - end_row)
+        skipped = b"\1" * (first * down) + in_strip * (last + 1 - first) + b"\1" * ((across - last - 1) * down)
+        scratch = decompress_blocks(chunk, self._nbytes, skipped)
+
+        strips = np.ndarray(self._shape, self._dtype, scratch, 0, self._strides)[:, top:bottom]
+        if first == last:
+            return [strips[:, :, first, start : stop + 1]]
+        # Few runs, because each copy hands over the GIL, and getting it back from a busy thread takes milliseconds.
+        if start == 0:
+            return [strips[:, :, first:last], strips[:, :, last, : stop + 1]]
+        return [strips[:, :, first, start:], strips[:, :, first + 1 : last], strips[:, :, last, : stop + 1]]
