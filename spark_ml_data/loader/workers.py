@@ -25,6 +25,8 @@ class Task(Generic[T]):
         self._unclaimed = [call]
         self._value: T | None = None
         self._error: BaseException | None = None
+        # Not kept as an error, whose traceback would hold on to the rows until a garbage collection.
+        self._cancelled = False
         self._running = threading.Lock()
         self._running.acquire()
 
@@ -36,6 +38,8 @@ class Task(Generic[T]):
             return
         try:
             self._value = call()
+        except CancelledError:
+            self._cancelled = True
         except BaseException as error:
             self._error = error
         self._running.release()
@@ -44,13 +48,15 @@ class Task(Generic[T]):
         """Drops the call, unless it has begun."""
         with contextlib.suppress(IndexError):
             self._unclaimed.pop()
-            self._error = CancelledError()
+            self._cancelled = True
             self._running.release()
 
     def wait(self) -> T:
         """The result, once some other thread has run the call."""
         with self._running:
             pass
+        if self._cancelled:
+            raise CancelledError
         if self._error is not None:
             raise self._error
         return cast(T, self._value)

@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from spark_ml_data.frameworks.ranks import Ranks, find_ranks
+from spark_ml_data.loader import host
+from tests.loader.tables import ids, numbers
+
+SRUN = {"SLURM_PROCID": 5, "SLURM_NTASKS": 8, "SLURM_STEP_NUM_TASKS": 8}
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    return lambda variables: [monkeypatch.setenv(name, str(value)) for name, value in variables.items()]
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, (0, 1)),
+        ({"HOROVOD_RANK": 1, "HOROVOD_SIZE": 2}, (1, 2)),
+        ({"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 3}, (2, 3)),
+        ({"PMI_RANK": 2, "PMI_SIZE": 4}, (2, 4)),
+        (SRUN, (5, 8)),
+        (SRUN | {"RANK": 11, "WORLD_SIZE": 16}, (11, 16)),
+        ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8}, (0, 1)),
+    ],
+)
+def test_the_launchers_variables_give_the_rank(launch, variables, expected):
+    launch(variables)
+    found = find_ranks(None, None)
+    assert (found.rank, found.world_size) == expected
+
+
+def test_given_values_win_and_half_a_place_is_refused(launch):
+    launch({"RANK": 3, "WORLD_SIZE": 4, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2})
+    assert find_ranks(0, 2) == Ranks(0, 2, 1, 2)
+    assert find_ranks(None, 1) == Ranks(0, 1, 1, 2)
+    with pytest.raises(ValueError, match="Give rank as well"):
+        find_ranks(None, 8)
+
+
+def test_a_loader_made_before_the_job_starts_still_takes_only_its_shard(launch):
+    loader = numbers(20).dataloader(5, shuffle=False)
+    launch({"RANK": 1, "WORLD_SIZE": 2})
+    assert len(loader) == 2
+    assert ids(loader) == [[10, 11, 12, 13, 14], [15, 16, 17, 18, 19]]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "quota", "ranks", "share"),
+    [
+        (64, "max 100000", Ranks(local_size=8), 8),
+        (16, "max 100000", Ranks(local_size=8), 2),
+        (8, "max 100000", Ranks(local_size=8, bound=True), 8),
+        (64, "400000 100000", Ranks(local_size=2), 2),
+        (2, "max 100000", Ranks(local_size=4), 1),
+    ],
+)
+def test_a_rank_takes_its_share_of_the_cores(tmp_path, monkeypatch, allowed, quota, ranks, share):
+    (tmp_path / "cpu.max").write_text(quota)
+    monkeypatch.setattr(host, "CGROUP", tmp_path)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
+    assert host.share_of_cores(ranks) == share
+
+
+def test_loading_with_numpy_imports_neither_pyspark_nor_torch(tmp_path):
+    pq.write_table(pa.table({"n": [1, 2, 3]}), tmp_path / "rows.parquet")
+    script = (
+        "import sys, spark_ml_data as smd\n"
+        "(batch,) = smd.open_dataset(sys.argv[1]).dataloader(3, framework='numpy')\n"
+        "print(batch['n'].sum(), {'pyspark', 'py4j', 'torch'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "6 set()\n"
