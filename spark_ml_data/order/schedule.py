@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +15,12 @@ class Schedule:
     """A repeating sequence of sources, in every prefix of which each source is less than one draw from its share."""
 
     def __init__(self, weights: Sequence[float], batch_size: int) -> None:
-        self.quotas = _quotas(weights)
+        self.quotas = _quotas(tuple(weights))
         """Each source's draws in a period."""
         self.period = sum(self.quotas)
         self._batch_size = batch_size
-        # Repeated so that a batch is one slice wherever it starts; 16 bits get NumPy's radix sort.
-        table = np.array(_one_period(self.quotas), np.uint16)
-        self._table = np.tile(table, 2 + batch_size // self.period)
+        # Repeated so that a batch is one slice wherever it starts.
+        self._table = np.tile(_one_period(self.quotas), 2 + batch_size // self.period)
         self._positions = np.arange(batch_size, dtype=np.int64)
 
     def counts(self, draws: int) -> list[int]:
@@ -38,10 +38,11 @@ class Schedule:
         return np.bincount(sources, minlength=len(self.quotas)).tolist(), arrangement
 
 
-def _quotas(weights: Sequence[float]) -> list[int]:
+@lru_cache(maxsize=8)
+def _quotas(weights: tuple[float, ...]) -> tuple[int, ...]:
     """The positive integers, of a total up to about MAX_PERIOD, whose ratios are nearest to the weights'."""
     if min(weights) == max(weights):
-        return [1] * len(weights)
+        return (1,) * len(weights)
     scaled = np.array(weights) / max(weights)
     shares = scaled / math.fsum(scaled)
     scales = np.arange(1, MAX_PERIOD + 1, dtype=np.float64)
@@ -52,16 +53,17 @@ def _quotas(weights: Sequence[float]) -> list[int]:
     for share in shares:
         np.maximum(errors, abs(np.rint(share * scales).clip(1) / totals - share), out=errors)
     # Multiples of one ratio give the same quotients, and argmin takes the first, so 0.3 and 0.7 become 3 and 7.
-    return [int(quota) for quota in np.rint(shares * scales[errors.argmin()]).clip(1)]
+    return tuple(map(int, np.rint(shares * scales[errors.argmin()]).clip(1)))
 
 
-def _one_period(quotas: list[int]) -> list[int]:
+@lru_cache(maxsize=8)  # The longest period takes a tenth of a second.
+def _one_period(quotas: tuple[int, ...]) -> NDArray[np.uint16]:
     """Tijdeman's rule: of the sources at least 1/m behind their share, take the first to fall 1 - 1/m behind.
 
     With m = 2 * sources - 2, none is ever further than 1 - 1/m from its share.
     """
     if len(quotas) == 1:
-        return [0] * quotas[0]
+        return np.zeros(quotas[0], np.uint16)
     period, m = sum(quotas), 2 * len(quotas) - 2
     counts = [0] * len(quotas)
 
@@ -79,4 +81,4 @@ def _one_period(quotas: list[int]) -> list[int]:
         table.append(source)
         counts[source] += 1
         heapq.heappush(waiting, (behind_at(source), source))
-    return table
+    return np.array(table, np.uint16)  # 16 bits get NumPy's radix sort.
