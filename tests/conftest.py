@@ -16,3 +16,15 @@ def samples():
         reason = f"no sample files at {folder}; set SPARK_ML_DATA_SAMPLES"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real S3 server on loopback, with one bucket."""
+    from tests.s3_server import find_weed, s3_server
+
+    if find_weed() is None:
+        reason = "no SeaweedFS; run `python build.py test` with micromamba installed, or set SPARK_ML_DATA_WEED"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server

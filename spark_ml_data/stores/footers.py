@@ -51,7 +51,7 @@ class Footer:
         if mapping is not None:
             stored = _renamed(stored, mapping)
         elif spark_schema and METADATA_KEY.encode() in spark_schema:
-            stored = with_spark_kinds(stored, json.loads(spark_schema))
+            stored = _with_spark_kinds(stored, json.loads(spark_schema))
         self.columns: dict[str, pa.Field] = {}
         self.leaves: dict[str, range] = {}
         first = 0
@@ -96,14 +96,14 @@ def count_leaves(type: pa.DataType) -> int:
     return sum(count_leaves(type.field(child).type) for child in range(type.num_fields)) or 1
 
 
-def with_spark_kinds(columns: Iterable[pa.Field], spark_type: Any) -> list[pa.Field]:
+def _with_spark_kinds(columns: Iterable[pa.Field], spark_type: Any) -> list[pa.Field]:
     """The columns, carrying the kinds in the metadata of a struct type in Spark's JSON form."""
     described = {column["name"]: column for column in spark_type.get("fields", ())}
     marked = []
     for column in columns:
         description = described.get(column.name, {})
         if pa.types.is_struct(column.type) and isinstance(description.get("type"), dict):
-            column = column.with_type(pa.struct(with_spark_kinds(column.type, description["type"])))
+            column = column.with_type(pa.struct(_with_spark_kinds(column.type, description["type"])))
         if text := description.get("metadata", {}).get(METADATA_KEY):
             column = column.with_metadata({METADATA_KEY: text})
         marked.append(column)

@@ -88,13 +88,15 @@ def build_index(
                 count += 1
         blocks.append(np.array(found, np.int64).reshape(-1, len(BLOCK_COLUMNS)))
         here, place = tally.columns(file), str(file.locate(root))
+        if mapping is not None:
+            here = _as_declared(mapping, here)
         if columns is None:
             columns, first_seen = here, place
         elif not pa.schema(here).equals(pa.schema(columns), check_metadata=True):
             columns = unify(columns, here, between=(f"the files from {first_seen} on", place))
 
     index = Index(
-        schema=pa.schema(columns or []),
+        schema=pa.schema(columns or _as_declared(mapping or (), ())),
         files=tuple(files),
         blocks=np.ascontiguousarray(np.vstack([np.empty((0, len(BLOCK_COLUMNS)), np.int64), *blocks]).T),
         sources=tuple(sources),
@@ -172,6 +174,23 @@ class _Tally:
         return [column for column in stored if column.name not in file.constants] + constants
 
 
+def _as_declared(declared: Iterable[pa.Field], found: Iterable[pa.Field]) -> list[pa.Field]:
+    """A table's own columns, types and kinds, with what one file proves about nulls."""
+    known = {column.name: column for column in found}
+    columns = []
+    for column in declared:
+        type, match = column.type, known.get(column.name)
+        if pa.types.is_struct(type):
+            type = pa.struct(_as_declared(type, match.type if match and pa.types.is_struct(match.type) else ()))
+        columns.append(pa.field(column.name, type, match.nullable if match else True, _kind_of(column)))
+    return columns
+
+
+def _kind_of(column: pa.Field) -> dict[str, bytes] | None:
+    kind = (column.metadata or {}).get(METADATA_KEY.encode())
+    return {METADATA_KEY: kind} if kind else None
+
+
 def _has_bulk(chunk: pq.ColumnChunkMetaData) -> bool:
     return chunk.total_uncompressed_size > 64 + chunk.num_values
 
@@ -184,6 +203,5 @@ def _proved(columns: Iterable[pa.Field], clean: Iterator[bool], below_null: bool
         leaves = [next(clean) for _ in range(count_leaves(type))]
         nullable = (column.nullable or below_null) and not any(leaves)
         type = pa.struct(_proved(type, iter(leaves), nullable)) if pa.types.is_struct(type) else plain(type)
-        kind = (column.metadata or {}).get(METADATA_KEY.encode())
-        proved.append(pa.field(column.name, type, nullable, kind and {METADATA_KEY: kind}))
+        proved.append(pa.field(column.name, type, nullable, _kind_of(column)))
     return proved

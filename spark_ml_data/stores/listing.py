@@ -42,7 +42,7 @@ def is_hidden(name: str) -> bool:
 
 
 def visible_files(folder: Location) -> list[DataFile]:
-    """The files that Spark would read, in the order of their names with numbers by value."""
+    """The files that Spark would read, in the order of their names."""
     files = []
     for info in entries(folder, recursive=True):
         path = info.path[len(folder.path.rstrip("/")) + 1 :]
@@ -55,7 +55,12 @@ def visible_files(folder: Location) -> list[DataFile]:
             )
         if hidden is None and info.type == pafs.FileType.File:
             files.append(DataFile(path, info.size, None if _UUID.search(parts[-1]) else info.mtime_ns))
-    return sorted(files, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.path), file.path))
+    return sorted(files, key=by_name)
+
+
+def by_name(file: DataFile) -> tuple[str, str]:
+    """A sort key that puts part-9 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.path), file.path
 
 
 def parquet_only(folder: Location, files: Sequence[DataFile]) -> tuple[list[DataFile], list[DataFile]]:

@@ -40,9 +40,16 @@ def kinds_in(recorded: pa.Schema, new: pa.Schema) -> dict[str, Field]:
 
 
 def surveyed(
-    store: Store, samples: Mapping[str, Sequence[int]], fields: Mapping[str, Field], *, only_declared: bool = False
+    store: Store,
+    samples: Mapping[str, Sequence[int]],
+    fields: Mapping[str, Field | None],
+    *,
+    only_declared: bool = False,
 ) -> pa.Schema:
-    """The store's schema with a Field on each column that has a kind. `samples` are the blocks to look at."""
+    """The store's schema with a Field on each column that has a kind. `samples` are the blocks to look at.
+
+    In `fields`, None stands for a column that is known to have no kind.
+    """
     names = [name for name, _ in leaves(store.schema)]
     for name in fields:
         if name not in names:
@@ -63,7 +70,8 @@ def surveyed(
             return column.with_type(pa.struct([settle(child, path) for child in column.type]))
         if only_declared and name not in fields:
             return column
-        field = _settled(name, column, fields.get(name), values(path))
+        has_no_kind = name in fields and fields[name] is None
+        field = None if has_no_kind else _settled(name, column, fields.get(name), values(path))
         return column.remove_metadata() if field is None else with_field(column, field)
 
     return pa.schema([settle(column, []) for column in store.schema])
@@ -93,9 +101,8 @@ def _settled(name: str, column: pa.Field, declared: Field | None, values: Iterat
         raise ValueError(f"fields gives {name!r} the kind '{declared.kind}', which takes {wanted}, but it is {type}.")
     if recorded and not suits(recorded):  # Spark keeps a column's metadata through some casts.
         recorded = None
-    if declared and recorded and declared.kind is recorded.kind:
-        # The codec is a fact of the stored bytes, which says whether they have a column of checksums.
-        declared = replace(declared, codec=recorded.codec) if not declared.inferred else declared
+    if declared and recorded and declared.kind is recorded.kind and not declared.inferred:
+        declared = _over(declared, recorded)
     field = declared or recorded
     if holds_cells:
         if field is None and not is_image(type):
@@ -115,6 +122,14 @@ def _settled(name: str, column: pa.Field, declared: Field | None, values: Iterat
     field = field or Field(kind=Kind.ARRAY)
     # Lists that are all empty so far say nothing of the rest.
     return with_seen(field, shapes, ()) if any(map(math.prod, shapes)) or not shapes else replace(field, ragged=True)
+
+
+def _over(declared: Field, recorded: Field) -> Field:
+    """What the user declares, and what was recorded wherever the user is silent."""
+    # The codec is a fact of the stored bytes, which says whether they have a column of checksums.
+    field = replace(declared, codec=recorded.codec, ragged=declared.ragged or (recorded.ragged and not declared.shape))
+    same_pixels = recorded.dtype and recorded.ignore == declared.ignore
+    return with_seen(field, [recorded.shape] if recorded.shape else [], [str(recorded.dtype)] if same_pixels else [])
 
 
 def _with_pixel_facts(field: Field, values: Iterator[pa.Array]) -> Field:

@@ -75,7 +75,7 @@ class TableWrite:
         return self
 
     def commit(
-        self, fields: Mapping[str, Field], *, source_column: str | None = None, unique: str | None = None
+        self, fields: Mapping[str, Field | None], *, source_column: str | None = None, unique: str | None = None
     ) -> None:
         """Makes the staged files the table, or part of it. `fields` has the facts of the staged rows alone.
 
@@ -144,7 +144,7 @@ class TableWrite:
             snapshot.check(where)
         return snapshot
 
-    def _index_staged(self, fields: Mapping[str, Field], source_column: str | None) -> Index:
+    def _index_staged(self, fields: Mapping[str, Field | None], source_column: str | None) -> Index:
         files = visible_files(self.staging)
         if not files:
             raise FileNotFoundError(

@@ -1,0 +1,165 @@
+"""One version of a Delta table's log as plain data, read by deltalake."""
+
+import os
+import pickle
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.stores.filesystems import s3_options
+from spark_ml_data.stores.footers import DataFile
+from spark_ml_data.stores.locations import Location
+
+READER_FEATURES = frozenset(
+    {"columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "v2Checkpoint", "vacuumProtocolCheck"}
+)
+_S3_NAMES = {
+    "access_key": "aws_access_key_id",
+    "secret_key": "aws_secret_access_key",
+    "session_token": "aws_session_token",
+    "endpoint_override": "aws_endpoint_url",
+    "region": "aws_region",
+    "anonymous": "aws_skip_signature",
+}
+
+_runtime_pid: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeltaLog:
+    table_id: str
+    version: int
+    schema: pa.Schema
+    schema_json: str
+    column_mapping: str
+    files: list[DataFile]
+    written: dict[str, int]
+    """By a file's path: when it was written, in milliseconds."""
+    deleted: dict[str, bytes]
+    """By a file's path: a bit for each row, set if it is deleted. Rows beyond the last bit are not."""
+
+
+def read_log(root: Location, version: int | None) -> DeltaLog:
+    global _runtime_pid
+    # deltalake's threads do not survive a fork, and it panics in the child of a process that has used it.
+    if _runtime_pid in (None, os.getpid()):
+        _runtime_pid = os.getpid()
+        try:
+            return _read(root, version)
+        except BaseException as error:
+            if "Forked process" not in str(error):
+                raise
+    child = subprocess.run(
+        [sys.executable, "-c", f"from {__name__} import _serve; _serve()"],
+        input=pickle.dumps((root, version)),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    if child.returncode:
+        raise OSError(f"the process that read the Delta log of {root} failed: {child.stderr.decode(errors='replace')}")
+    result = pickle.loads(child.stdout)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _serve() -> None:
+    try:
+        result: object = _read(*pickle.load(sys.stdin.buffer))
+    except (OSError, ValueError) as error:
+        result = error
+    pickle.dump(result, sys.stdout.buffer)
+
+
+def _read(root: Location, version: int | None) -> DeltaLog:
+    try:
+        import deltalake
+    except ImportError as error:
+        raise ImportError(f"{root} is a Delta table, which takes: pip install 'spark-ml-data[delta]'") from error
+
+    uri, options = _address(root)
+    try:
+        table = deltalake.DeltaTable(uri, storage_options=options, skip_stats=True)
+        if version is not None and version != table.version():
+            if version > table.version():
+                raise ValueError(f"{root} has no version {version}. Its latest is {table.version()}.")
+            table = deltalake.DeltaTable(uri, version=version, storage_options=options, skip_stats=True)
+        return _snapshot(root, table)
+    except ValueError:
+        raise
+    except Exception as error:  # Some of deltalake's errors are of no narrower class.
+        which = "" if version is None else f" at version {version}"
+        cause = str(error).strip().partition("\n\nStack")[0]
+        raise (OSError if isinstance(error, OSError) else ValueError)(
+            f"the Delta log of {root} cannot be read{which}: {cause}. If Spark reads the table, copy it with "
+            "make_converter or write_dataset."
+        ) from None
+
+
+def _snapshot(root: Location, table: Any) -> DeltaLog:
+    protocol, metadata = table.protocol(), table.metadata()
+    features = set(protocol.reader_features or ())
+    unknown = sorted(features - READER_FEATURES)
+    if unknown or protocol.min_reader_version > 3:
+        needs = f"feature {', '.join(unknown)}" if unknown else f"version {protocol.min_reader_version}"
+        raise ValueError(
+            f"{root} needs the Delta reader {needs}, which spark-ml-data does not support. Copy the table through "
+            "Spark, with make_converter or write_dataset."
+        )
+    actions = pa.table(table.get_add_actions(flatten=False))
+    files = []
+    if len(actions):
+        values = actions["partition"] if metadata.partition_columns else [{}] * len(actions)
+        for path, size, partition in zip(actions["path"].to_pylist(), actions["size_bytes"], values, strict=True):
+            constants = {name: partition[name] for name in metadata.partition_columns}
+            files.append(DataFile(_decoded(path), size.as_py(), constants=constants))
+    return DeltaLog(
+        table_id=metadata.id,
+        version=table.version(),
+        schema=pa.schema(table.schema().to_arrow()),
+        schema_json=table.schema().to_json(),
+        column_mapping=metadata.configuration.get("delta.columnMapping.mode", "none").lower(),
+        files=files,
+        written={file.path: actions["modification_time"][row].as_py() for row, file in enumerate(files)},
+        deleted=_deleted(table, files) if "deletionVectors" in features else {},
+    )
+
+
+def _decoded(uri: str) -> str:
+    path = unquote(uri)
+    return "file:///" + path.removeprefix("file:").lstrip("/") if path.startswith(("file:/", "/")) else path
+
+
+def _deleted(table: Any, files: list[DataFile]) -> dict[str, bytes]:
+    paths = {file.path for file in files}
+    folder = _decoded(table.table_uri).rstrip("/") + "/"
+    deleted = {}
+    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
+        for uri, keep in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
+            path = next((path for path in (_decoded(uri).removeprefix(folder), _decoded(uri)) if path in paths), None)
+            if path is None:
+                raise ValueError(f"{uri} has a deletion vector, but is not among the files of {table.table_uri}.")
+            deleted[path] = np.packbits(~keep.values.to_numpy(zero_copy_only=False)).tobytes()
+    return deleted
+
+
+def _address(root: Location) -> tuple[str, dict[str, str]]:
+    """The table's URI and storage options, as deltalake spells them."""
+    if root.is_local:
+        return Path(root.path).as_uri(), {}
+    if root.scheme != "s3":
+        key = root.url.removeprefix(f"{root.scheme}://{root.authority}")
+        options = {name: str(value) for name, value in root.storage_options.items()}
+        return f"{root.scheme}://{root.authority}{quote(key)}", options
+    given = {"region": root.filesystem.region} | s3_options(root.storage_options)
+    options = {theirs: str(given[ours]) for ours, theirs in _S3_NAMES.items() if given.get(ours)}
+    if endpoint := options.get("aws_endpoint_url"):
+        options["aws_endpoint_url"] = endpoint if "://" in endpoint else f"{given.get('scheme', 'https')}://{endpoint}"
+        options["aws_allow_http"] = str(options["aws_endpoint_url"].startswith("http:")).lower()
+    return f"s3://{quote(root.path)}", options
