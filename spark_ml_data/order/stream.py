@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,28 +101,33 @@ class Stream:
     def _runs(self, number: int, world_size: int, spans: list[Span], skip: int) -> Iterator[Run]:
         """The spans of a pass that began at `world_size`, window by window, less their first `skip` rows."""
         seed, shuffle = self._options.seed, self._options.shuffle
-        visits = []  # For each window: its name, its shard's pieces, its bounds in them, its rows, the ranges used.
-        for shard, group in groupby(spans, lambda span: span.shard):
-            name = (self.index, number, world_size, *shard)
-            key = (seed, _WINDOWS, *name) if shuffle else None
-            pieces, cuts, row_cuts = self._shard(world_size, *shard).windows(key)
-            for at, ranges in _by_window(group, row_cuts).items():
-                visits.append(((*name, at), pieces, cuts[at], cuts[at + 1], row_cuts[at + 1] - row_cuts[at], ranges))
+        layouts = {
+            shard: self._shard(world_size, *shard).windows(
+                (seed, _WINDOWS, self.index, number, world_size, *shard) if shuffle else None
+            )
+            for shard in {span.shard for span in spans}
+        }
+        # The rank numbers the windows that it visits. Neighbouring spans may meet in one, which counts once.
+        count, shifts, previous = 0, [], None
+        for shard, start, stop in spans:
+            first, last = (bisect_right(layouts[shard][2], row) - 1 for row in (start, stop - 1))
+            shifts.append(count - first - ((shard, first) == previous))
+            count, previous = shifts[-1] + last + 1, (shard, last)
 
-        for index, (window_name, pieces, low, high, rows, ranges) in enumerate(visits):
-            window = None
-            for start, stop in ranges:
-                if skip >= stop - start:
-                    skip -= stop - start
-                    continue
-                if window is None:
-                    held = pieces[low:high]
-                    order = partial(permutation, (seed, _ROWS, *window_name), rows) if shuffle else partial(_same, rows)
-                    window = Window(
-                        window_name, self.index, index, len(visits), held[held[:, 0].argsort()], rows, order
-                    )
-                yield window, start + skip, stop
-                skip = 0
+        window = None
+        for (shard, start, stop), shift in zip(spans, shifts, strict=True):
+            start, skip = start + skip, max(0, skip - (stop - start))
+            pieces, cuts, row_cuts = layouts[shard]
+            while start < stop:
+                at = bisect_right(row_cuts, start) - 1
+                begin, end = row_cuts[at : at + 2]
+                if window is None or window.index != at + shift:
+                    name, rows = (self.index, number, world_size, *shard, at), end - begin
+                    held = pieces[cuts[at] : cuts[at + 1]]
+                    order = partial(permutation, (seed, _ROWS, *name), rows) if shuffle else partial(_same, rows)
+                    window = Window(name, self.index, at + shift, count, held[held[:, 0].argsort()], rows, order)
+                yield window, start - begin, min(stop, end) - begin
+                start = end
 
     def _deal_blocks(self, world_size: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The blocks in the order that is cut into shards, which no epoch changes, and the row at which each ends."""
@@ -141,18 +145,6 @@ class Stream:
         starts, stops = np.maximum(start - begins, 0), np.minimum(stop - begins, rows)
         nbytes = self._block_bytes[blocks] * ((stops - starts) / rows)
         return Shard(np.stack([self._blocks[blocks], starts, stops], axis=1), nbytes, self._budget, self._options.parts)
-
-
-def _by_window(spans: Iterator[Span], row_cuts: list[int]) -> dict[int, list[tuple[int, int]]]:
-    """Spans of one shard as ranges within its windows."""
-    ranges: dict[int, list[tuple[int, int]]] = {}
-    for _, start, stop in spans:
-        at = bisect_right(row_cuts, start) - 1
-        while start < stop:
-            until = min(stop, row_cuts[at + 1])
-            ranges.setdefault(at, []).append((start - row_cuts[at], until - row_cuts[at]))
-            start, at = until, at + 1
-    return ranges
 
 
 def _same(rows: int) -> NDArray[np.int64]:

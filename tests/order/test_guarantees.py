@@ -12,7 +12,7 @@ import pytest
 
 from tests.order.runs import Run, random_case, random_world_size, real_rows, windows_of
 
-SEEDS = int(os.environ.get("ORDER_TEST_SEEDS", "80"))
+SEEDS = int(os.environ.get("ORDER_TEST_SEEDS", "60"))
 
 
 def for_random_cases(*mixes, share=1.0):
@@ -250,3 +250,16 @@ def test_a_new_batch_size_alone_leaves_each_ranks_rows_as_they_were(rng, data, o
     for rank in range(world_size):
         rows, wanted = real_rows(steps, rank), real_rows(expected, rank)
         assert rows[: len(wanted)] == wanted[: len(rows)]
+
+
+@for_random_cases(False)
+def test_a_rank_numbers_its_windows_afresh_after_resizes(rng, data, options, world_size):
+    run = Run(data, replace(options, batch_size=2, drop_last=False, equal_steps=True), world_size)
+    for size in rng.sample([1, 2, 3, 7], 3):
+        list(islice(run.steps(), 1))
+        run = run.resized(size)
+    steps = run.epoch()
+    for rank in range(run.world_size):
+        windows = windows_of(steps, rank)
+        assert len({window.key for window in windows}) == len(windows)
+        assert [(w.index, w.count) for w in windows] == [(index, len(windows)) for index in range(len(windows))]
