@@ -32,12 +32,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     from spark_ml_data.etl.ingestion import run_ingest
     from spark_ml_data.etl.session import job_session
+    from spark_ml_data.etl.settings import as_spark_sees
 
     settings = {"spark.app.name": "spark-ml-data ingest"}
     if arguments.master:
         settings["spark.master"] = arguments.master
     delta, s3 = arguments.format == "delta", output.scheme == "s3"
     with job_session(settings, delta=delta, s3=s3, verbose=arguments.verbose) as spark:
+        output = as_spark_sees(spark, output)
         run_ingest(
             spark, config, output, format=arguments.format, mode=arguments.mode, skip=arguments.on_error == "skip"
         )

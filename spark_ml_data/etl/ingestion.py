@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
 from spark_ml_data.etl import layout, samples
 from spark_ml_data.etl.progress import showing_progress
-from spark_ml_data.etl.settings import setting
+from spark_ml_data.etl.settings import as_spark_sees, setting
 from spark_ml_data.etl.summary import byte_count, summarise
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
@@ -22,7 +23,9 @@ _LAZY_PARTITIONS = 200
 
 
 def run_ingest(spark: SparkSession, config: Config, output: Location, *, format: str, mode: str, skip: bool) -> None:
+    config = _as_spark_sees(spark, config)
     with open_target(spark, output, format=format, mode=mode) as target:
+        target.check_fields(config.fields)
         print(f"Listing {', '.join(source.name for source in config.sources)}", file=sys.stderr, flush=True)
         found = samples.mark_known(samples.list_samples(spark, config), target.existing_keys(["id"]))
         counts = samples.count_samples(found, config, skip=skip)
@@ -43,15 +46,21 @@ def _write(paths: DataFrame, config: Config, counts: Sequence[samples.Count], ta
     print(f"Encoding {total:,} samples, {byte_count(nbytes)}", file=sys.stderr, flush=True)
 
     listed = max(1, _SKIPPED_LISTED // sum(files))
+    # A write of no rows must not replace a table, and Delta's cannot be taken back.
+    is_hopeless = skip and target.commits_on_write and samples.encode(paths, config, skip=True).isEmpty()
     encoded = samples.encode(samples.shuffle_into_files(paths, files), config, skip=skip, listed=listed)
     reports = Observation()
     rows = encoded.observe(reports, F.collect_list(REPORT).alias("all")).where(F.col(REPORT).isNull()).drop(REPORT)
     with showing_progress(paths.sparkSession, sum(files)):
-        target.write(rows, layout.parquet_options(layout.block_bytes(nbytes), config.fields))
+        if is_hopeless:
+            rows.write.format("noop").mode("append").save()
+        else:
+            target.write(rows, layout.parquet_options(layout.block_bytes(nbytes), config.fields))
     return Tally.from_reports(reports.get["all"])
 
 
 def lazy_rows(spark: SparkSession, config: Config) -> DataFrame:
+    config = _as_spark_sees(spark, config)
     # No single task can tell that a pattern matches nothing. The search stops at each pattern's first match.
     for source in config.sources:
         for file in range(len(source.files)):
@@ -64,3 +73,8 @@ def lazy_rows(spark: SparkSession, config: Config) -> DataFrame:
     return samples.encode(
         paths.repartition(partitions, "id").sortWithinPartitions(F.xxhash64("id")), config, skip=False
     )
+
+
+def _as_spark_sees(spark: SparkSession, config: Config) -> Config:
+    sources = (replace(source, root=as_spark_sees(spark, source.root)) for source in config.sources)
+    return replace(config, sources=tuple(sources))

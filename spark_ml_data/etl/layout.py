@@ -1,14 +1,22 @@
 """How rows are cut into files and blocks."""
 
+import json
 from collections.abc import Iterable
 
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_ml_data.etl.columns import assumed_bytes, column, leaves
+from spark_ml_data.stores.views import MAX_SOURCES
 
 MAX_BLOCK_BYTES = 8 << 20
 MIN_BLOCK_BYTES = 64 << 10
+SMALL_TABLE_ROWS = 1 << 20
 _BLOCKS_WANTED = 256
+_FRAME_BLOCKS_WANTED = 64
+_POSITION = "_spark_ml_data_position"
 _FILES_WANTED = 12
 _MIN_FILE_BYTES = 16 << 20
 _MAX_FILE_BYTES = 256 << 20
@@ -67,3 +75,53 @@ def partition_keys(count: int) -> list[int]:
         if len(reached) == count:
             return keys.tolist()
         tried *= 2
+
+
+def frame_options(schema: T.StructType, rows: int | None) -> dict[str, str]:
+    """Write options for any DataFrame. `rows` is None for a table that is large, or was not counted."""
+    parts = {key: part for key, _, part in leaves(schema)}
+    blobs = [key for key, part in parts.items() if isinstance(part.dataType, T.BinaryType)]
+    options = {"compression": "snappy", "parquet.enable.dictionary": "false"}
+    options |= {f"parquet.enable.dictionary#{key}": "true" for key in parts if parts[key].dataType == T.StringType()}
+    options |= parquet_options(MAX_BLOCK_BYTES, blobs)
+    # The writer weighs compressed bytes, so a limit on rows keeps a block of repeated values small too.
+    width = max(assumed_bytes(schema), 1)
+    limit = (
+        4 * MAX_BLOCK_BYTES // width
+        if rows is None
+        else max(rows // _FRAME_BLOCKS_WANTED, MIN_BLOCK_BYTES // 8 // width)
+    )
+    return options | {"parquet.block.row.count.limit": str(max(limit, 1))}
+
+
+def one_source_a_file(frame: DataFrame, name: str) -> tuple[DataFrame, int]:
+    """The rows, in their order within each source, and their number. Runs the query for the source column."""
+    source, task = column(name).cast("string"), F.spark_partition_id()
+    spans = frame.select(source.alias("source"), task.alias("task")).groupBy("source")
+    found = sorted(spans.agg(F.count("*"), F.min("task"), F.max("task")).limit(MAX_SOURCES + 1).collect(), key=str)
+    if len(found) > MAX_SOURCES:
+        raise ValueError(
+            f"source_column {name!r} has more than {MAX_SOURCES:,} distinct values. "
+            "Name the column that says which dataset a row came from."
+        )
+    if nulls := sum(rows for value, rows, _, _ in found if value is None):
+        raise ValueError(f"source_column {name!r} is null in {nulls:,} rows. Give every row a source.")
+    total = sum(rows for _, rows, _, _ in found)
+    if len(found) < 2:
+        return frame, total
+
+    # A source gets files by its share of the rows, and each file a run of the tasks that hold the source.
+    tasks = 1 + max(last for *_, last in found)
+    plan, files = {}, 0
+    for value, rows, first, last in found:
+        count = min(-(-tasks * rows // total), last - first + 1)
+        plan[value] = [files, count, first, last - first + 1]
+        files += count
+    start, count, first, span = (
+        F.from_json(F.lit(json.dumps(plan)), "map<string,array<long>>")[source][at] for at in range(4)
+    )
+    frame = frame.withColumn(_POSITION, F.monotonically_increasing_id())
+    # The task's number is in the upper bits of a position. It is clamped as the whole query may be split otherwise.
+    run = F.floor((F.shiftright(_POSITION, 33) - first) * count / span)
+    file = start + F.greatest(F.lit(0), F.least(run, count - 1))
+    return place(frame, file, files).sortWithinPartitions(_POSITION).drop(_POSITION), total

@@ -10,6 +10,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from spark_ml_data.etl.settings import is_one_process
+from spark_ml_data.stores.filesystems import s3_options
 
 DELTA_VERSION = "4.4.1"
 DELTA_SETTINGS = {
@@ -52,6 +53,10 @@ def job_session(
         if s3:
             package = f"org.apache.hadoop:hadoop-aws:{jvm.org.apache.hadoop.util.VersionInfo.getVersion()}"
             _add_package(jvm, conf, package, "org.apache.hadoop.fs.s3a.S3AFileSystem")
+            # Hadoop takes keys from AWS's variables, as Python does, but not the endpoint.
+            if endpoint := s3_options({}).get("endpoint_override"):
+                conf.setIfMissing("spark.hadoop.fs.s3a.endpoint", endpoint)
+                conf.setIfMissing("spark.hadoop.fs.s3a.path.style.access", "true")
         spark = SparkSession.builder.config(conf=conf).getOrCreate()
     try:
         yield spark

@@ -1,7 +1,8 @@
-"""What executors run for ingest: list, pair, and encode. Each takes and gives Arrow batches."""
+"""What executors run for ingest: list, pair and encode. Each takes and gives Arrow batches."""
 
 import itertools
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -138,3 +139,8 @@ def _rows(batches: Batches) -> Iterator[tuple[Any, ...]]:
 def _batched(rows: Iterator[Sequence[Any]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     while chunk := list(itertools.islice(rows, _PATHS_PER_BATCH)):
         yield pa.record_batch(list(zip(*chunk, strict=True)), schema=schema)
+
+
+def see_file(path: str, batches: Batches) -> Iterator[pa.RecordBatch]:
+    for _ in batches:
+        yield pa.record_batch({"seen": [os.path.exists(path)]})

@@ -16,7 +16,7 @@ from spark_ml_data.sources.patterns import Pattern, parse_pattern
 from spark_ml_data.stores.locations import Location, locate
 
 Tag = str | bool | int | float
-ConfigLike = str | os.PathLike[str] | Mapping[str, Any]
+ConfigLike = str | os.PathLike[str] | Location | Mapping[str, Any]
 _COLUMN_NAME = re.compile(r"[^\W_][\w-]*")
 
 
@@ -64,7 +64,8 @@ def load_config(config: ConfigLike) -> Config:
     if isinstance(config, Mapping):
         document, where, folder = config, "config", None
     else:
-        where, location = os.fspath(config), locate(config)
+        location = locate(config)
+        where = location.url
         try:
             with location.filesystem.open_input_file(location.path) as file:
                 data = file.read(min(file.size(), MAX_BYTES + 1))

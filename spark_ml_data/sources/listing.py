@@ -90,7 +90,8 @@ def why_nothing_matches(source: Source, file: int) -> str | None:
     glob = " A '*' stands for itself: write a {name} in its place." * ("*" in pattern.text)
     return (
         f"source {source.name!r}: no file matches {pattern.text!r} under {source.root}. "
-        f"{reached or 'The root'} holds {shown}. Correct the pattern of {source.files[file].field!r}, or the root.{glob}"
+        f"{reached or 'The root'} holds {shown}. "
+        f"Correct the pattern of {source.files[file].field!r}, or the root.{glob}"
     )
 
 

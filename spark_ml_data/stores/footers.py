@@ -29,6 +29,10 @@ class DataFile:
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
     """Partition values."""
 
+    @property
+    def identity(self) -> str:
+        return f"{self.path} {self.size} {self.modified}"
+
     def locate(self, root: Location) -> Location:
         if "://" in self.path:
             return locate(self.path, root.storage_options)

@@ -98,7 +98,7 @@ def _literal_or_decoded(path: str) -> str:
     """Spark takes `%20` in a file URL literally and `Path.as_uri` means a space, so the disk decides."""
 
     def missing_levels(candidate: str) -> int:
-        return sum(not os.path.exists(level) for level in (candidate, *Path(candidate).parents))
+        return sum(not os.path.exists(level) for level in (Path(candidate), *Path(candidate).parents))
 
     return min(path, unquote(path), key=missing_levels)
 

@@ -30,9 +30,9 @@ class Manifest:
     """Counts the table's commits."""
     index: Index
     retired: tuple[str, ...] = ()
-    """The ids of writes that were replaced or given up for dead. What is left of their files is no part of the table."""
+    """The ids of writes that were replaced or given up for dead. Their unlisted files are garbage."""
     replaced: tuple[str, ...] = ()
-    """Likewise, files of other writers that an overwrite replaced."""
+    """Likewise, the `identity` of each file of another writer that an overwrite replaced."""
 
     def to_bytes(self) -> bytes:
         index = self.index

@@ -74,5 +74,5 @@ def open_manifest(
 def _open_files(root: Location, files: list[DataFile], source_column: str | None, fields: Mapping[str, Field]) -> Store:
     index = build_index(root, files, source_column=source_column)
     index = replace(index, schema=surveyed(ParquetStore(root, index, ""), index.samples, fields))
-    fingerprint = fingerprint_of(*(f"{file.path} {file.size} {file.modified}" for file in files), source_column or "")
+    fingerprint = fingerprint_of(*(file.identity for file in files), source_column or "")
     return converted(by_source(ParquetStore(root, index, fingerprint)))

@@ -107,8 +107,8 @@ class ParquetStore(Store):
             equal_to({name: value for name, value in file.constants.items() if name in columns}) for file in self._files
         ]
         possible = satisfiable(predicate, partitions, self.schema)[self._file]
-        if self.source_column in columns and self._types[self.source_column] == pa.string():
-            names = [equal_to({self.source_column: pa.scalar(name)}) for name in self.sources]
+        if (source := self.source_column) and source in columns and self._types[source] == pa.string():
+            names = [equal_to({source: pa.scalar(name)}) for name in self.sources]
             possible &= satisfiable(predicate, [*names, equal_to({})], self.schema)[self.blocks.source]
             if len(columns) == 1:
                 return possible

@@ -47,7 +47,7 @@ class Snapshot:
     """Parquet files that neither the manifest nor a write accounts for. With no manifest, they are the table."""
     others: list[DataFile]
     """Files that are not Parquet."""
-    leftovers: list[str]
+    leftovers: list[DataFile]
     """Files of unfinished, replaced and retired writes."""
     faults: list[str]
     """How the files differ from the manifest."""
@@ -92,7 +92,7 @@ def _compare(root: Location, manifest: Manifest | None, markers: list[Marker], f
     writes = {marker.write for marker in markers} | set(manifest.retired if manifest else ())
     replaced = set(manifest.replaced if manifest else ())
     extra = [file for file in files if file.path not in listed]
-    leftovers = {file.path for file in extra if write_of(file.path) in writes or file.path in replaced}
+    leftovers = {file.path: file for file in extra if write_of(file.path) in writes or file.identity in replaced}
     unlisted, others = parquet_only(root, [file for file in extra if file.path not in leftovers])
     sizes = {file.path: file.size for file in files}
     differences = {
@@ -102,5 +102,10 @@ def _compare(root: Location, manifest: Manifest | None, markers: list[Marker], f
     }
     faults = [f"{how}: {name_some(paths)}" for how, paths in differences.items() if paths]
     return Snapshot(
-        manifest=manifest, markers=markers, unlisted=unlisted, others=others, leftovers=sorted(leftovers), faults=faults
+        manifest=manifest,
+        markers=markers,
+        unlisted=unlisted,
+        others=others,
+        leftovers=[*leftovers.values()],
+        faults=faults,
     )

@@ -27,8 +27,8 @@ def filtered(store: Store, predicate: pc.Expression) -> Store:
         result = _evaluate(predicate, store.schema.empty_table())
     except _UNBOUND as error:
         cause = str(error).splitlines()[0].partition(" in ")[0] if "No match" in str(error) else str(error)
-        columns = ", ".join(f"{column.name} ({column.type})" for column in store.schema)
-        raise ValueError(f"the filter {predicate} does not fit {store.url}: {cause}. Columns: {columns}.") from None
+        known = ", ".join(f"{column.name} ({column.type})" for column in store.schema)
+        raise ValueError(f"the filter {predicate} does not fit {store.url}: {cause}. Columns: {known}.") from None
     if result.type != pa.bool_():
         raise ValueError(f"the filter {predicate} gives {result.type}. It must be true or false for each row.")
     columns = _columns_used(predicate, store.schema)

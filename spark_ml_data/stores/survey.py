@@ -32,11 +32,16 @@ def kinds_in(recorded: pa.Schema, new: pa.Schema) -> dict[str, Field]:
     """What a table declares for those columns of new rows that do not say themselves, without what was only seen."""
     types = {name: column.type for name, column in leaves(new) if field_of(column) is None}
     return {
-        name: replace(field, inferred=(), **dict.fromkeys(field.inferred))
+        name: _declared_part(field)
         for name, column in leaves(recorded)
         if (field := field_of(column)) and types.get(name) == column.type
         if field.kind in PIXEL_KINDS or (field.shape and "shape" not in field.inferred)
     }
+
+
+def _declared_part(field: Field) -> Field:
+    shape, dtype = (None if fact in field.inferred else getattr(field, fact) for fact in ("shape", "dtype"))
+    return replace(field, shape=shape, dtype=dtype, inferred=())
 
 
 def surveyed(

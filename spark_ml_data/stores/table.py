@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import secrets
 import socket
 import threading
@@ -36,6 +37,7 @@ MODES = ("error", "overwrite", "append")
 HEARTBEAT_SECONDS = 30.0
 DEAD_SECONDS = 600.0
 
+_SPARK_PART = re.compile(r"([^/]+=[^/]*/)*part[-.][^/]+")
 _log = logging.getLogger(__name__)
 
 
@@ -97,6 +99,8 @@ class TableWrite:
         list(in_parallel(self.location, move, range(len(files))))
         while True:
             snapshot = self._look()
+            if snapshot.manifest and files[0] in snapshot.manifest.index.files:
+                return  # An object store's rename is a copy and a delete, and only the delete failed.
             manifest = self._next_manifest(snapshot, added)
             if unique and self._mode == "append" and snapshot.manifest:
                 self._refuse_duplicates(snapshot.manifest.index, added, unique)
@@ -123,20 +127,21 @@ class TableWrite:
         if kind_of(where / DELTA_FOLDER) != pafs.FileType.NotFound:
             raise FileExistsError(f"{where} is a Delta table. Use format='delta', or choose another output.")
         snapshot = take_snapshot(where)
-        plain = [file.path for file in snapshot.unlisted]
+        # Spark's own output is a table too, but a folder that merely has some Parquet files in it is not.
+        foreign = [file.path for file in snapshot.unlisted if not _SPARK_PART.fullmatch(file.path)]
         if snapshot.manifest is None:
-            # Spark's own output is a table too, but a folder that merely has Parquet files somewhere in it is not.
-            nested = [path for path in plain if any("=" not in folder for folder in path.split("/")[:-1])]
-            if foreign := [file.path for file in snapshot.others] + nested:
-                raise FileExistsError(
-                    f"{where} holds files that are not a table: {name_some(foreign)}. Choose a new or empty folder."
-                )
-            if plain and self._mode == "append":
-                raise FileExistsError(
-                    f"{where} is Parquet that spark-ml-data did not write, so it cannot append to it. Write the new "
-                    "rows elsewhere, and join the two with spark_ml_data.union."
-                )
-        if self._mode == "error" and (snapshot.manifest or plain):
+            foreign += [file.path for file in snapshot.others]
+        if foreign:
+            raise FileExistsError(
+                f"{where} holds files that are not a table: {name_some(foreign)}. Move them away, or choose a new or "
+                "empty folder."
+            )
+        if self._mode == "append" and snapshot.unlisted and not snapshot.manifest:
+            raise FileExistsError(
+                f"{where} is Parquet that spark-ml-data did not write, so it cannot append to it. Write the new "
+                "rows elsewhere, and join the two with spark_ml_data.union."
+            )
+        if self._mode == "error" and (snapshot.manifest or snapshot.unlisted):
             raise FileExistsError(
                 f"{where} already holds a table. Use mode='overwrite' or 'append', or another output."
             )
@@ -154,7 +159,7 @@ class TableWrite:
         if nested := [file.path for file in files if "/" in file.path]:
             raise ValueError(f"{self.staging} has files in folders ({name_some(nested)}). Write without partitionBy.")
         base = self._base.index if self._base and self.existing else None
-        index = build_index(self.staging, files, source_column=source_column or (base and base.source_column))
+        index = build_index(self.staging, files, source_column=source_column or (base.source_column if base else None))
         if base and not base.source_column and not source_column:
             index = index.as_one_source(base.sources[0])
         elif index.source_column is None:
@@ -171,7 +176,7 @@ class TableWrite:
                 f"another writer of {self.location} took this write for dead, and removed its files. Run it again."
             )
         retired = [*(last.retired if last else ()), *self._dead_writes(snapshot)]
-        replaced = [path for path in snapshot.leftovers if last and path in last.replaced]
+        replaced = [file.identity for file in snapshot.leftovers if last and file.identity in last.replaced]
         if last and self._mode == "append":
             if last.index.source_column != added.source_column:
                 raise ValueError(
@@ -181,7 +186,7 @@ class TableWrite:
             added = last.index.extended(added, between=(str(self.location), "the new rows"))
         else:
             retired += [write for file in (last.index.files if last else ()) if (write := write_of(file.path))]
-            replaced += [file.path for file in snapshot.unlisted]
+            replaced += [file.identity for file in snapshot.unlisted]
         number = last.number + 1 if last else 1
         return Manifest(number=number, index=added, retired=tuple(dict.fromkeys(retired)), replaced=tuple(replaced))
 
@@ -214,7 +219,8 @@ class TableWrite:
         snapshot = take_snapshot(self.location)
         last = snapshot.manifest
         over = {self._marker.write, *(last.retired if last else ())}
-        garbage = [path for path in snapshot.leftovers if write_of(path) in over or (last and path in last.replaced)]
+        replaced = set(last.replaced if last else ())
+        garbage = [file.path for file in snapshot.leftovers if write_of(file.path) in over or file.identity in replaced]
         list(in_parallel(self.location, lambda path: remove_file(self.location / path), garbage))
         for marker in snapshot.markers:
             if marker.write in over:

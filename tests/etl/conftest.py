@@ -1,5 +1,7 @@
+import shutil
 import socket
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,7 +31,7 @@ def sessions(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # A Connect server reads the workers' Python from its own environment.
         patch.setenv("PYSPARK_PYTHON", sys.executable)
-        with job_session(settings, delta=True) as classic:
+        with job_session(settings, delta=True, s3=True) as classic:
             client = ConnectSession(f"sc://127.0.0.1:{port}")
             yield {"classic": classic, "connect": client}
             client.client.close()
@@ -45,6 +47,33 @@ def spark(request, sessions, monkeypatch):
     if request.param == "connect":
         monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
     return sessions[request.param]
+
+
+@pytest.fixture(
+    params=[("classic", "parquet"), ("connect", "delta"), ("connect", "parquet"), ("classic", "delta")], ids="-".join
+)
+def spark_and_format(request, sessions, monkeypatch):
+    if request.param[0] == "connect":
+        monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
+    return sessions[request.param[0]], request.param[1]
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_ML_DATA_CACHE_DIR", str(tmp_path / "caches"))
+    return tmp_path / "caches"
+
+
+@pytest.fixture
+def spark_home(tmp_path):
+    """A SPARK_HOME to throw away, since the workers of a local cluster keep their files there."""
+    import pyspark
+
+    home, installed = tmp_path / "spark", Path(pyspark.__file__).parent
+    shutil.copytree(installed / "bin", home / "bin")
+    for name in ("jars", "python"):
+        (home / name).symlink_to(installed / name)
+    return home
 
 
 @pytest.fixture

@@ -134,5 +134,5 @@ def test_a_missing_config_is_named(tmp_path):
 
 
 def test_only_known_sources_can_be_chosen(load):
-    with pytest.raises(ValueError, match="sources names 'A', which is not a source. Sources: a"):
+    with pytest.raises(ValueError, match=r"sources names 'A', which is not a source\. Sources: a"):
         load(CLEAN).only(["A"])

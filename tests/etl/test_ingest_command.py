@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -44,21 +43,14 @@ def python_without_the_package(folder):
 
 
 @pytest.mark.slow
-def test_the_job_runs_on_a_cluster_whose_executors_lack_the_package(config, tmp_path):
-    import pyspark
-
+def test_the_job_runs_on_a_cluster_whose_executors_lack_the_package(config, tmp_path, spark_home):
     python = python_without_the_package(tmp_path / "python")
     assert "No module named 'spark_ml_data'" in run([python, "-c", "import spark_ml_data"], tmp_path).stderr
-    # Workers of a local cluster keep their files under SPARK_HOME.
-    home = tmp_path / "spark"
-    shutil.copytree(Path(pyspark.__file__).parent / "bin", home / "bin")
-    for name in ("jars", "python"):
-        (home / name).symlink_to(Path(pyspark.__file__).parent / name)
 
-    command = [home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", *LOOPBACK, JOB, config]
-    done = run([*command, "--output", "table"], tmp_path, PYSPARK_PYTHON=python, SPARK_HOME=str(home))
+    command = [spark_home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", *LOOPBACK, JOB, config]
+    done = run([*command, "--output", "table"], tmp_path, PYSPARK_PYTHON=python, SPARK_HOME=str(spark_home))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(list(home.glob("work/*/*/spark_ml_data-*.zip"))) == 2
+    assert len(list(spark_home.glob("work/*/*/spark_ml_data-*.zip"))) == 2
     [batch] = smd.open_dataset(tmp_path / "table").dataloader(4, framework="numpy")
     assert [str(image.max()) for image in batch["left"]] == batch["frame"]
 
@@ -86,5 +78,5 @@ def test_a_mistake_in_the_config_is_printed_before_spark_starts(config, capsys, 
 
 
 def test_the_spark_functions_import_without_pyspark():
-    code = "import sys; from spark_ml_data import ingest, read_sources; sys.exit('pyspark' in sys.modules)"
+    code = "import sys; from spark_ml_data import *; sys.exit('pyspark' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=JOB.parents[1]).returncode == 0

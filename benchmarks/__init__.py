@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks: python build.py bench. See docs/benchmarks.md."""

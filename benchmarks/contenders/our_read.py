@@ -1,0 +1,59 @@
+"""This package's loader, with its default settings."""
+
+import threading
+from collections.abc import Generator
+from typing import Any
+
+import psutil
+
+import spark_ml_data as smd
+from benchmarks.contenders import stereo_files as files
+from benchmarks.contenders import tabular_rows
+from benchmarks.contenders.timing import Batch, race
+
+
+def stereo(
+    table: str, crop: list[int] | None, repeats: int, storage_options: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    def epoch() -> Generator[Batch, None, None]:
+        converter = smd.open_dataset(table, storage_options=storage_options)
+        with converter.dataloader(files.BATCH_SIZE, mix="even", crop=crop and tuple(crop)) as loader:
+            yield from loader
+
+    def describe(batch: Batch) -> Any:
+        return files.describe(batch, batch["id"], crop)
+
+    result = race(epoch, [{}], key="id", repeats=repeats, describe=describe)
+    if not crop:  # The peers' first batches hold other frames than ours.
+        result["batch"] = {id_: row for batch in epoch() for id_, row in describe(batch).items()}
+    return result
+
+
+def tabular(table: str, repeats: int) -> dict[str, Any]:
+    def epoch() -> Generator[Batch, None, None]:
+        with smd.open_dataset(table).dataloader(tabular_rows.BATCH_SIZE) as loader:
+            yield from loader
+
+    return race(epoch, [{}], key="id", repeats=repeats, describe=tabular_rows.describe)
+
+
+def memory(table: str, copies: int, window: int, prefetch: int, crop: list[int]) -> dict[str, int]:
+    """How far resident memory grows over an epoch of `copies` of the table as one dataset."""
+    process, done = psutil.Process(), threading.Event()
+    before = peak = process.memory_info().rss
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(0.002):
+            peak = max(peak, process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    converter = smd.union({f"copy{n}": smd.open_dataset(table) for n in range(copies)})
+    options = {"mix": "even", "crop": tuple(crop), "shuffle_window": window, "prefetch": prefetch}
+    with converter.dataloader(files.BATCH_SIZE, **options) as loader:
+        for step, batch in enumerate(loader):
+            batch_bytes = sum(batch[name].nbytes for name in files.FIELDS)
+            if step % 50 == 0:
+                done.wait(0.5)  # A slow training step lets reading get as far ahead as it may.
+    done.set()
+    return {"rows": len(converter), "before": before, "growth": peak - before, "batch_bytes": batch_bytes}

@@ -1,0 +1,46 @@
+"""One way to tune and time every contender."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from typing import Any
+
+Batch = dict[str, Any]
+Epoch = Callable[..., Generator[Batch, None, None]]
+
+
+def race(
+    epoch: Epoch,
+    settings: Sequence[dict[str, Any]],
+    *,
+    key: str,
+    repeats: int,
+    trial_batches: int | None = None,
+    describe: Callable[[Batch], Any],
+) -> dict[str, Any]:
+    """Picks the fastest of `settings` in short trials, then gives its median rate over whole epochs.
+
+    `epoch(**setting)` opens a loader and yields its batches, so opening is timed. `key` is any column of a batch.
+    `describe` gets the first batch after the clock has stopped, for comparing what the contenders deliver.
+    """
+
+    def timed(setting: dict[str, Any], limit: int | None) -> tuple[float, int, Batch]:
+        began = time.perf_counter()
+        with closing(epoch(**setting)) as batches:
+            first = next(batches)
+            rows = len(first[key]) + sum(len(batch[key]) for batch in itertools.islice(batches, limit))
+            return rows / (time.perf_counter() - began), rows, first
+
+    best = settings[0]
+    timed(best, 1)  # Lazy imports are nobody's loading time.
+    if len(settings) > 1:
+        best = max(settings, key=lambda setting: timed(setting, trial_batches)[0])
+    runs = [timed(best, None) for _ in range(repeats)]
+    rate = statistics.median(rate for rate, _, _ in runs)
+    return {"rate": rate, "rows": runs[0][1], "setting": best, "batch": describe(runs[0][2])}
+
+
+def layout(batch: Batch, names: Sequence[str]) -> dict[str, str]:
+    return {name: f"{batch[name].dtype}{list(batch[name].shape)}" for name in names}

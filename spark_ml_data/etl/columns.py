@@ -1,0 +1,121 @@
+"""A DataFrame's columns in types that Parquet holds and a loader understands."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_ml_data.schema.fields import METADATA_KEY, Field
+
+_IMAGE_PARTS = ["origin", "height", "width", "nChannels", "mode", "data"]
+_NUMBERS = (T.BooleanType, T.IntegralType, T.FloatType, T.DoubleType)
+_ASSUMED_ITEMS = 64
+
+
+def column(name: str) -> Column:
+    """By its exact name, dots and all."""
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def carried_field(spark_field: T.StructField) -> Field | None:
+    text = spark_field.metadata.get(METADATA_KEY)
+    return None if text is None else Field.from_metadata(text)
+
+
+def is_image(type: T.DataType) -> bool:
+    """Whether this is the struct of Spark's `image` data source."""
+    return isinstance(type, T.StructType) and type.names == _IMAGE_PARTS
+
+
+def list_depth(type: T.DataType) -> int:
+    """How deep a list of numbers nests; 0 for any other type."""
+    depth = 0
+    while isinstance(type, T.ArrayType):
+        type, depth = type.elementType, depth + 1
+    return depth if isinstance(type, _NUMBERS) else 0
+
+
+def leaves(schema: T.StructType, parent: Column | None = None) -> Iterator[tuple[str, Column, T.StructField]]:
+    """Each column that is not a struct, and each leaf of those that are, under its key in a batch."""
+    for part in schema:
+        values = column(part.name) if parent is None else parent.getField(part.name)
+        if isinstance(part.dataType, T.StructType) and not is_image(part.dataType):
+            yield from ((f"{part.name}.{key}", *rest) for key, *rest in leaves(part.dataType, values))  # type: ignore[misc]
+        else:
+            yield part.name, values, part
+
+
+def assumed_bytes(type: T.DataType) -> int:
+    """A guess at a value's size, from its type alone."""
+    if isinstance(type, T.StructType):
+        return sum(assumed_bytes(part.dataType) for part in type)
+    if isinstance(type, T.ArrayType):
+        return _ASSUMED_ITEMS * assumed_bytes(type.elementType)
+    sizes = {T.BinaryType: 4096, T.MapType: 256, T.StringType: 24, T.FloatType: 4, T.IntegerType: 4}
+    return next((size for kind, size in sizes.items() if isinstance(type, kind)), 8)
+
+
+def storable(frame: DataFrame) -> DataFrame:
+    """Vectors and matrices become lists, and types that Parquet lacks become text."""
+    if not frame.columns:
+        raise ValueError("the DataFrame has no column. Select at least one.")
+    # Spark's writers do not tell names apart by letter case.
+    for names in ([name.lower() for name in frame.columns], [key for key, _, _ in leaves(frame.schema)]):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"the DataFrame has more than one column {repeated[0]!r}. Rename or drop all but one.")
+    changed = {part.name: _converted(column(part.name), part.dataType) for part in frame.schema}
+    if all(values is None for values in changed.values()):
+        return frame
+    return frame.select(*(column(name) if values is None else values.alias(name) for name, values in changed.items()))
+
+
+def _converted(values: Column, type: T.DataType) -> Column | None:
+    """None where nothing has to change."""
+    if isinstance(type, T.UserDefinedType):
+        return F.when(values.isNotNull(), _from_user_type(values, type))
+    if isinstance(type, T.NullType | T.CalendarIntervalType):
+        return values.cast("string")
+    if isinstance(type, T.VariantType):
+        return F.to_json(values)
+    if isinstance(type, T.StructType):
+        parts = {part.name: _converted(values.getField(part.name), part.dataType) for part in type}
+        if all(part is None for part in parts.values()):
+            return None
+        named = ((values.getField(name) if part is None else part).alias(name) for name, part in parts.items())
+        return F.when(values.isNotNull(), F.struct(*named))
+    if isinstance(type, T.ArrayType) and _converted(values, type.elementType) is not None:
+        return F.transform(values, lambda item: _converted(item, type.elementType))  # type: ignore[arg-type, return-value]
+    if isinstance(type, T.MapType) and _converted(values, type.valueType) is not None:
+        return F.transform_values(values, lambda _, item: _converted(item, type.valueType))  # type: ignore[arg-type, return-value]
+    return None
+
+
+def _from_user_type(values: Column, type: T.UserDefinedType) -> Column:
+    if type.simpleString() == "vector":
+        from pyspark.ml.functions import vector_to_array
+
+        return vector_to_array(values, "float64")
+    stored = F.unwrap_udt(values)
+    return _matrix_rows(stored) if type.simpleString() == "matrix" else stored
+
+
+def _matrix_rows(matrix: Column) -> Column:
+    """Spark keeps a matrix by columns unless it is transposed, and a sparse one in compressed form."""
+    rows, columns, flipped, values = (matrix[part] for part in ("numRows", "numCols", "isTransposed", "values"))
+
+    def entry(row: Column, col: Column) -> Column:
+        major, minor = F.when(flipped, row).otherwise(col), F.when(flipped, col).otherwise(row)
+        start, stop = matrix["colPtrs"][major], matrix["colPtrs"][major + 1]
+        found = F.array_position(F.slice(matrix["rowIndices"], start + 1, stop - start), minor).cast("int")
+        return (
+            F.when(matrix["type"] == 1, values[major * F.when(flipped, columns).otherwise(rows) + minor])
+            .when(found > 0, values[start + found - 1])
+            .otherwise(0.0)
+        )
+
+    return F.transform(
+        F.array_repeat(F.lit(0), rows),
+        lambda _, row: F.transform(F.array_repeat(F.lit(0), columns), lambda _, col: entry(row, col)),
+    )

@@ -1,0 +1,117 @@
+"""Writing a Delta table through delta-spark, whose commit is the write itself."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+
+from spark_ml_data.etl.columns import column, leaves
+from spark_ml_data.etl.failures import unwrapped
+from spark_ml_data.etl.session import DELTA_SETTINGS, delta_package
+from spark_ml_data.etl.settings import overridden
+from spark_ml_data.etl.targets import Target
+from spark_ml_data.schema.facts import merge_fields
+from spark_ml_data.schema.fields import Field, Kind
+from spark_ml_data.stores.delta_facts import write_facts
+from spark_ml_data.stores.listing import DELTA_FOLDER, entries, is_hidden, kind_of, name_some
+from spark_ml_data.stores.locations import Location
+from spark_ml_data.stores.opening import open_store
+
+_NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
+
+
+def latest_version(table: Location) -> int | None:
+    names = (entry.base_name for entry in entries(table / DELTA_FOLDER))
+    return max((int(name[:20]) for name in names if re.fullmatch(r"\d{20}\.json", name)), default=None)
+
+
+class DeltaTarget(Target):
+    commits_on_write = True
+
+    def __init__(self, spark: SparkSession, location: Location, mode: str) -> None:
+        self._spark, self._location, self._mode = spark, location, mode
+        if kind_of(location) == pafs.FileType.File:
+            raise FileExistsError(f"{location} is a file, and a table is a folder. Choose another output.")
+        self._version = latest_version(location)
+        names = sorted(entry.base_name for entry in entries(location))
+        if DELTA_FOLDER not in names and (others := [name for name in names if not is_hidden(name)]):
+            raise FileExistsError(
+                f"{location} is not a Delta table, and holds {name_some(others)}. Choose a new or empty folder, or "
+                "format='parquet' for a Parquet table."
+            )
+        if self._version is not None and mode == "error":
+            raise FileExistsError(
+                f"{location} already holds a table. Use mode='overwrite' or 'append', or another output."
+            )
+        if self._version is not None and mode == "append":
+            self.existing = open_store(location, version=self._version, source_column=None, fields={})
+
+    def _read(self, columns: pa.Schema) -> DataFrame:
+        # With no version named, the read joins the write's transaction, so Delta refuses a rival's duplicates.
+        with self._explained():
+            rows = self._spark.read.format("delta").load(self._location.spark_url).select(*map(column, columns.names))
+            rows.schema  # noqa: B018 - Spark Connect would put its errors off
+        return rows
+
+    def write(self, rows: DataFrame, options: Mapping[str, str]) -> None:
+        # Delta hands few write options on to Parquet's writer, but all of the session's settings.
+        settings = {key: value for key, value in options.items() if key.startswith("parquet.")}
+        options = {key: value for key, value in options.items() if key not in settings}
+        # An optimised write would shuffle the rows, and mix the sources.
+        options |= {"optimizeWrite": "false", "mergeSchema" if self._mode == "append" else "overwriteSchema": "true"}
+        if self._version is None:
+            options["delta.enableDeletionVectors"] = "false"
+            if any(_NEEDS_MAPPING.search(key) for key, _, _ in leaves(rows.schema)):
+                options["delta.columnMapping.mode"] = "name"
+
+        # From now on the folder is a Delta table with no commit, so the files of a failed write are never read.
+        log = self._location / DELTA_FOLDER
+        log.filesystem.create_dir(log.path)
+        try:
+            with overridden(self._spark, settings), self._explained(), unwrapped():
+                rows.write.format("delta").options(**options).mode(self._mode).save(self._location.spark_url)
+        except BaseException:
+            if log.is_local and os.listdir(self._location.path) == [DELTA_FOLDER]:
+                with contextlib.suppress(OSError):
+                    os.rmdir(log.path)
+            raise
+
+    def commit(self, fields: Mapping[str, Field | None], *, source_column: str | None, unique: str | None) -> None:
+        """The facts are known only now. A second commit would shift the table's versions, so they go beside the log."""
+        version = 0 if self._version is None else self._version + 1
+        if latest_version(self._location) != version:
+            return  # Another writer's rows are in the table too, so readers must look for themselves.
+        facts = self.existing_fields()
+        for name, new in fields.items():
+            old = facts.get(name, new)
+            if old and new:
+                facts[name] = merge_fields(name, old, new)
+            else:
+                # Lists are tensors only if they are in every row.
+                facts[name] = new if new and new.kind is not Kind.ARRAY else None
+        write_facts(self._location, version, facts, source_column)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            text = str(error) if isinstance(error, PySparkException) or "py4j" in type(error).__module__ else ""
+            if re.search(r"DATA_SOURCE_NOT_FOUND.*delta|DELTA_CONFIGURE_SPARK_SESSION", text):
+                needed = {"spark.jars.packages": delta_package(), **DELTA_SETTINGS}
+                listed = ", ".join(f"{key}={value}" for key, value in needed.items())
+                raise ValueError(f"this Spark session cannot write Delta. Start it with {listed}.") from None
+            if found := re.search(r"\[DELTA_(FAILED_TO_MERGE|MERGE_INCOMPATIBLE)\w*\] (.*)", text):
+                raise ValueError(
+                    f"the new rows do not fit {self._location}: {found[2]} Cast the column to the table's type."
+                ) from None
+            if re.search(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)", text):
+                raise FileExistsError(
+                    f"another writer has just changed {self._location}, so nothing was written. Run this write again."
+                ) from None
+            raise

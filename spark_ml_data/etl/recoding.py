@@ -1,0 +1,90 @@
+"""What executors run on a DataFrame's images and labels: make cells of them, and note their sizes."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.etl.failures import reported
+from spark_ml_data.etl.tally import Tally
+from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.schema import container
+from spark_ml_data.schema.cells import checksum, probe
+from spark_ml_data.schema.fields import Codec, Field, checksum_column
+from spark_ml_data.sources.encodings import Encoded, Encoding, encode_file
+
+_FAILURES_BEFORE_ANY_SUCCESS = 8
+_LISTED = 3
+_FROM_BGR = {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
+
+
+@dataclass(frozen=True)
+class Recoding:
+    fields: Mapping[str, Field]
+    ready: frozenset[str]
+    """The fields whose values are cells already."""
+    checksums: tuple[str, ...]
+    """The fields that need a checksum column added."""
+    label: str | None
+    """The column that names a row in a message."""
+
+
+def recode(plan: Recoding, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Adds the checksum columns, then REPORT. That is null but in the last row, which has a Tally by field."""
+    tally = Tally()
+    held = None
+    with reported():
+        for batch in batches:
+            if not batch.num_rows:
+                continue
+            if held is not None:
+                yield held.append_column(REPORT, pa.nulls(held.num_rows, pa.string()))
+            labels = batch[plan.label].to_pylist() if plan.label else [None] * batch.num_rows
+            for name in plan.fields:
+                values = zip(batch[name].to_pylist(), labels, strict=True)
+                cells = [_cell(plan, name, value, label, tally) for value, label in values]
+                batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(cells, pa.binary()))
+                if name in plan.checksums:
+                    sums = [None if cell is None else checksum(cell) for cell in cells]
+                    batch = batch.append_column(checksum_column(name), pa.array(sums, pa.int64()))
+            held = batch
+    if held is not None:
+        yield held.append_column(REPORT, pa.array([None] * (held.num_rows - 1) + [tally.to_json()], pa.string()))
+
+
+def _cell(plan: Recoding, name: str, value: Any, label: Any, tally: Tally) -> bytes | None:
+    """A value that cannot be decoded is stored as it is, so that a loader's `on_error` decides its fate."""
+    if value is None:
+        return None
+    field, data = plan.fields[name], value
+    try:
+        if isinstance(value, dict):
+            data, label = value["data"] or b"", value["origin"] or label
+            encoded = _from_spark_image(value, field)
+        elif name in plan.ready or data.startswith(container.MAGIC):
+            encoded = Encoded(data, *probe(data, field))
+        else:
+            encoded = encode_file(data, field, Encoding())
+    except ValueError as error:
+        reason = f"column {name!r}{'' if label is None else f', row {label!r}'}: {error}"
+        tally.add_skipped(name, reason, reason, _LISTED)
+        if tally.skipped[name] >= _FAILURES_BEFORE_ANY_SUCCESS and not tally.rows[name]:
+            raise ValueError(f"{reason} The values before it fail too: check the kind in `fields`.") from None
+        return data
+    tally.add_row(name, {name: encoded})
+    return encoded.cell
+
+
+def _from_spark_image(image: dict[str, Any], field: Field) -> Encoded:
+    height, width, channels = image["height"], image["width"], image["nChannels"]
+    if channels not in _FROM_BGR or len(image["data"] or b"") != (height or 0) * (width or 0) * channels:
+        raise ValueError("Spark could not decode this image. Read with the option dropInvalid to leave it out.")
+    pixels = np.frombuffer(image["data"], np.uint8).reshape(height, width, channels)[..., _FROM_BGR[channels]]
+    file = io.BytesIO()
+    np.save(file, pixels[..., 0] if channels == 1 else pixels)
+    # Spark has discarded the original file, and PNG is the plain format that loses nothing.
+    codec = Codec.PNG if field.codec is Codec.ORIGINAL else field.codec
+    return encode_file(file.getvalue(), replace(field, codec=codec), Encoding())

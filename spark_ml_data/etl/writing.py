@@ -1,0 +1,194 @@
+"""Writing any DataFrame as a table."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_ml_data.etl import layout
+from spark_ml_data.etl.columns import carried_field, column, is_image, leaves, list_depth, storable
+from spark_ml_data.etl.plans import explained
+from spark_ml_data.etl.recoding import Recoding, recode
+from spark_ml_data.etl.settings import overridden
+from spark_ml_data.etl.shapes import shape_summary, with_shapes
+from spark_ml_data.etl.shipping import ship
+from spark_ml_data.etl.tally import Tally
+from spark_ml_data.etl.targets import Target, open_target
+from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Codec, Field, Kind, checksum_column
+from spark_ml_data.stores.locations import Location
+
+_SETTINGS = {
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # The default of 10,000 rows, however large, does not fit a small heap.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
+}
+_COSTLY_TO_COUNT = re.compile(r"Join|Aggregate|Window|Python|Pandas|Arrow|MapPartitions|JDBC|UDF")
+
+
+def as_frame(frame: DataFrame | str) -> DataFrame:
+    if isinstance(frame, str):
+        return SparkSession.active().table(frame)
+    if not isinstance(frame, DataFrame):
+        raise TypeError(
+            f"expected a Spark DataFrame or a table's name, not {type(frame).__module__}.{type(frame).__name__}. "
+            "spark.createDataFrame makes one."
+        )
+    if frame.isStreaming:
+        raise ValueError("the DataFrame is a stream, which has no end. Read its source with spark.read.")
+    return frame
+
+
+def write_frame(
+    frame: DataFrame,
+    output: Location,
+    *,
+    format: str,
+    mode: str,
+    source_column: str | None,
+    fields: Mapping[str, Field],
+) -> None:
+    spark = frame.sparkSession
+    frame = storable(frame)
+    kinds = _kinds(frame.schema, fields)
+    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, _SETTINGS):
+        kinds = _inherited(frame.schema, target) | kinds
+        target.check_fields(kinds)
+        source_column = _source_column(
+            frame.schema, source_column or (target.existing and target.existing.source_column)
+        )
+        keys = [name for name in (source_column, "id") if name] if "id" in frame.columns else []
+        new = _without_known(frame, target, keys) if keys else frame
+        if new is None:
+            return
+        frame, rows = layout.one_source_a_file(new, source_column) if source_column else (new, _cheap_count(new))
+        facts = _write(frame, target, kinds, ready=frozenset(_carriers(frame.schema)) - set(fields), rows=rows)
+        target.commit(facts, source_column=source_column, unique="id" if keys else None)
+
+
+def _carriers(schema: T.StructType) -> dict[str, Field]:
+    # Spark keeps a column's metadata through some casts.
+    return {part.name: field for part in schema if (field := carried_field(part)) and _suits(field, part.dataType)}
+
+
+def _suits(field: Field, type: T.DataType) -> bool:
+    if field.kind in PIXEL_KINDS:
+        return isinstance(type, T.BinaryType) or is_image(type)
+    return list_depth(type) > 0
+
+
+def _inherited(schema: T.StructType, target: Target) -> dict[str, Field]:
+    """Files appended to a table's image column are images, without being declared again."""
+    return {
+        name: replace(field, inferred=(), ragged=False, **dict.fromkeys(field.inferred))
+        for name, field in target.existing_fields().items()
+        if field and field.kind in PIXEL_KINDS and name in schema.names and _suits(field, schema[name].dataType)
+    }
+
+
+def _kinds(schema: T.StructType, declared: Mapping[str, Field]) -> dict[str, Field]:
+    types = {key: part.dataType for key, _, part in leaves(schema)}
+    for name, field in declared.items():
+        if name not in types:
+            raise ValueError(f"fields names {name!r}, which is not a column. Columns: {', '.join(types)}.")
+        if not _suits(field, types[name]):
+            needed = "the bytes of a file" if field.kind in PIXEL_KINDS else "a vector or a list of numbers"
+            raise ValueError(
+                f"fields gives {name!r} the kind '{field.kind}', which needs {needed}, but the column is "
+                f"{types[name].simpleString()}. Correct the kind, or convert the column."
+            )
+    images = {part.name: Field(kind=Kind.IMAGE) for part in schema if is_image(part.dataType)}
+    return images | _carriers(schema) | dict(declared)
+
+
+def _source_column(schema: T.StructType, name: str | None) -> str | None:
+    if name is None:
+        # Rows of an ingested table keep their sources when they come back.
+        return "source" if {"source", "id"} <= set(schema.names) and _carriers(schema) else None
+    if name not in schema.names:
+        raise ValueError(f"source_column is {name!r}, which is not a column. Columns: {', '.join(schema.names)}.")
+    if not isinstance(schema[name].dataType, T.StringType | T.IntegralType | T.BooleanType | T.DateType):
+        raise ValueError(
+            f"source_column {name!r} is {schema[name].dataType.simpleString()}. Name a column of text or whole numbers."
+        )
+    return name
+
+
+def _without_known(frame: DataFrame, target: Target, keys: list[str]) -> DataFrame | None:
+    """The rows that the table lacks, or None if it has them all."""
+    existing = target.existing_keys(keys)
+    if existing is None:
+        return frame
+    # A broadcast would take every id through the driver.
+    existing = existing.hint("shuffle_hash")
+    known = frame.join(existing, keys, "left_semi").count()
+    if not known:
+        return frame
+    warnings.warn(
+        f"{known:,} rows were not appended, as the table has their {' and '.join(keys)} already.", stacklevel=4
+    )
+    new = frame.join(existing, keys, "left_anti").select(*map(column, frame.columns))
+    return None if new.isEmpty() else new
+
+
+def _cheap_count(frame: DataFrame) -> int | None:
+    """The rows of a small table, where finding that out does not repeat much of the query."""
+    bare = frame.select(F.lit(0)).limit(layout.SMALL_TABLE_ROWS)
+    if _COSTLY_TO_COUNT.search(explained(bare, "simple")):
+        return None
+    rows = bare.count()
+    return rows if rows < layout.SMALL_TABLE_ROWS else None
+
+
+def _write(
+    frame: DataFrame, target: Target, kinds: dict[str, Field], *, ready: frozenset[str], rows: int | None
+) -> dict[str, Field | None]:
+    pixels = {name: field for name, field in kinds.items() if field.kind in PIXEL_KINDS and name in frame.columns}
+    if pixels:
+        frame = _recoded(frame, pixels, ready)
+    lists = [(key, values, part.dataType) for key, values, part in leaves(frame.schema) if list_depth(part.dataType)]
+    measures = [shape_summary(values, type) for _, values, type in lists]  # type: ignore[arg-type]
+    measures += [F.collect_list(REPORT)] * bool(pixels)
+    seen = Observation()
+    if measures:
+        frame = frame.observe(seen, *(measure.alias(str(at)) for at, measure in enumerate(measures))).drop(REPORT)
+    for name in kinds.keys() & set(frame.columns):
+        frame = frame.withMetadata(name, {**frame.schema[name].metadata, METADATA_KEY: kinds[name].to_metadata()})
+
+    target.write(frame, layout.frame_options(frame.schema, rows))
+
+    found = [seen.get[str(at)] for at in range(len(measures))]
+    facts: dict[str, Field | None] = dict(kinds)
+    facts |= {key: with_shapes(kinds.get(key), summary) for (key, _, _), summary in zip(lists, found, strict=False)}
+    if pixels:
+        tally = Tally.from_reports(found[-1])
+        facts |= tally.with_facts(pixels)
+        if tally.skipped:
+            warnings.warn(
+                f"{tally.skipped.total():,} values could not be decoded, and were stored as they are. A loader raises "
+                f"at them unless it has on_error='replace'. For one, {min(tally.reasons)}",
+                stacklevel=4,
+            )
+    return facts
+
+
+def _recoded(frame: DataFrame, pixels: dict[str, Field], ready: frozenset[str]) -> DataFrame:
+    ship(frame.sparkSession)
+    names = frame.columns
+    # The checksum of a ready cell stays, since it vouches for the cell as it was first written.
+    frame = frame.drop(*(checksum_column(name) for name in pixels if name not in ready))
+    plain = [name for name, field in pixels.items() if field.codec != Codec.TILES]
+    checksums = tuple(name for name in plain if checksum_column(name) not in frame.columns)
+    label = next((name for name in ("id", "path") if name in names), None)
+    result = [
+        T.StructField(part.name, T.BinaryType(), part.nullable) if part.name in pixels else part
+        for part in frame.schema
+    ]
+    result += [T.StructField(checksum_column(name), T.LongType()) for name in checksums]
+    result.append(T.StructField(REPORT, T.StringType()))
+    return frame.mapInArrow(partial(recode, Recoding(pixels, ready, checksums, label)), T.StructType(result))

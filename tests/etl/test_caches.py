@@ -1,0 +1,213 @@
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark.sql import SparkSession, Window
+from pyspark.sql import functions as F
+
+import spark_ml_data as smd
+from spark_ml_data.etl import caching
+from spark_ml_data.etl.plans import fingerprint, rows_digest
+
+pytestmark = pytest.mark.slow
+
+
+def values(converter, name="id"):
+    return sorted(value for batch in converter.dataloader(100, framework="numpy") for value in list(batch[name]))
+
+
+def write_ids(path, ids):
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table({"id": ids, "s": [f"s{id}" for id in ids]}), path)
+    return str(path.parent)
+
+
+def key(frame):
+    plan, needs_digest = fingerprint(frame)
+    return plan, needs_digest and rows_digest(frame)
+
+
+def test_a_cache_is_reused_until_an_input_file_changes(spark, tmp_path):
+    folder = write_ids(tmp_path / "in put 5%/a.parquet", [1, 2])
+
+    def convert():
+        return smd.make_converter(spark.read.parquet(folder).where("id > 0").withColumn("twice", F.col("id") * 2))
+
+    first = convert()
+    assert convert().url == first.url
+    write_ids(tmp_path / "in put 5%/a.parquet", [3, 4])
+    assert values(convert()) == [3, 4]
+    write_ids(tmp_path / "in put 5%/b.parquet", [5])
+    assert values(convert()) == [3, 4, 5]
+    assert values(first) == [1, 2]
+
+
+def test_the_same_query_has_one_key_and_lookalikes_have_their_own(spark, tmp_path):
+    a, b = write_ids(tmp_path / "a/0.parquet", [1, 2]), write_ids(tmp_path / "b/0.parquet", [2, 3])
+    (tmp_path / "t.csv").write_text("x;y,z\n")
+
+    def queries():
+        left, right = spark.read.parquet(a), spark.read.parquet(b)
+        small, large = spark.range(2), spark.range(3)
+        csv = spark.read.schema("p string, q string")
+        yield from (left, right, left.withColumnRenamed("s", "t"), left.exceptAll(right), right.exceptAll(left))
+        yield from (small.crossJoin(large).select(side["id"]) for side in (small, large))
+        yield from (left.where(F.col("s").isin(*items)) for items in (["s1", "s2,s3"], ["s1,s2", "s3"]))
+        yield from (left.select(F.lit(text).alias("x")) for text in ("issue#1", "issue#2"))
+        yield from (small.select(*(F.lit(at).alias(f"c{at}") for at in range(40)), F.lit(n).alias("z")) for n in (1, 2))
+        yield from (csv.csv(str(tmp_path / "t.csv"), sep=sep) for sep in ";,")
+        yield left.groupBy("s").agg(F.sum("id"), F.transform(F.collect_list("id"), lambda x: x + 1).alias("all"))
+        yield left.select(
+            F.explode(F.array("id", "id")), F.rank().over(Window.partitionBy("s").orderBy("id")).alias("r")
+        )
+
+    keys = [key(frame) for frame in queries()]
+    assert len(set(keys)) == len(keys)
+    assert [key(frame) for frame in queries()] == keys
+    assert keys[0][1] is False
+
+
+def test_a_setting_that_changes_results_changes_the_key(classic):
+    frame = classic.range(1).selectExpr("cast(timestamp_seconds(id) AS string) AS t")
+    before, zone = key(frame), classic.conf.get("spark.sql.session.timeZone")
+    classic.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    try:
+        assert key(frame) != before
+    finally:
+        classic.conf.set("spark.sql.session.timeZone", zone)
+
+
+def test_what_cannot_be_proved_is_written_afresh(spark, tmp_path):
+    folder = write_ids(tmp_path / "a/0.parquet", [1])
+    ids, local = spark.range(3), spark.createDataFrame([(1,)], "id long")
+    unproved = [
+        local,
+        ids.select(F.rand()),
+        ids.select(F.current_timestamp()),
+        ids.select(F.expr("uuid()")),
+        ids.sample(0.5),
+        ids.select(F.udf(lambda x: x, "long")("id")),
+        ids.mapInArrow(lambda batches: batches, "id long"),
+        spark.sql(f"SELECT (SELECT max(id) FROM parquet.`{folder}`) AS id"),
+    ]
+    assert [fingerprint(frame) for frame in unproved] == [None] * len(unproved)
+    assert smd.make_converter(local).url != smd.make_converter(local).url
+
+
+def test_a_delta_input_is_followed_through_deletion_vectors_and_time_travel(spark, tmp_path):
+    path = str(tmp_path / "delta")
+    spark.range(0, 4, 1, 1).write.format("delta").option("delta.enableDeletionVectors", "true").save(path)
+    frame = spark.read.format("delta").load(path)
+    first = smd.make_converter(frame)
+    assert smd.make_converter(spark.read.format("delta").load(path)).url == first.url
+    for id in (0, 1):
+        spark.sql(f"DELETE FROM delta.`{path}` WHERE id = {id}")
+    assert values(smd.make_converter(frame)) == [2, 3]
+    assert values(smd.make_converter(spark.read.format("delta").option("versionAsOf", 1).load(path))) == [1, 2, 3]
+
+
+def test_a_cache_that_is_deleted_moved_or_damaged_is_written_again(classic, tmp_path, cache_dir):
+    def convert(**options):
+        converter = smd.make_converter(classic.range(3), **options)
+        assert values(converter) == [0, 1, 2]
+        return converter
+
+    convert().delete()
+    assert list(cache_dir.iterdir()) == []
+    convert()
+    shutil.rmtree(cache_dir)
+    next(Path(convert().url).glob("*.parquet")).unlink()
+    assert Path(convert().url).parent == cache_dir
+    assert Path(convert(cache_dir=tmp_path / "other").url).parent == tmp_path / "other"
+
+
+def test_a_table_that_is_kept_cannot_be_deleted(classic, tmp_path):
+    converter = smd.write_dataset(classic.range(3), tmp_path / "mine")
+    with pytest.raises(PermissionError):
+        converter.delete()
+    assert values(smd.open_dataset(tmp_path / "mine")) == [0, 1, 2]
+
+
+def test_a_second_writer_never_opens_the_firsts_unfinished_cache(classic, monkeypatch):
+    write, second = caching.write_frame, []
+
+    def write_then_let_another_in(*args, **options):
+        write(*args, **options)
+        monkeypatch.setattr(caching, "write_frame", write)
+        with ThreadPoolExecutor() as pool:
+            second.append(pool.submit(smd.make_converter, classic.range(3)).result())
+
+    monkeypatch.setattr(caching, "write_frame", write_then_let_another_in)
+    first = smd.make_converter(classic.range(3))
+    assert first.url != second[0].url
+    assert values(first) == values(second[0]) == [0, 1, 2]
+
+
+def test_an_input_that_changes_during_the_write_makes_the_cache_a_one_off(classic, tmp_path, monkeypatch):
+    frame = classic.read.parquet(write_ids(tmp_path / "a/0.parquet", [1]))
+    write, before = caching.write_frame, (tmp_path / "a/0.parquet").stat()
+    with monkeypatch.context() as patch:
+        patch.setattr(caching, "write_frame", lambda *a, **k: (os.utime(tmp_path / "a/0.parquet"), write(*a, **k)))
+        first = smd.make_converter(frame)
+    os.utime(tmp_path / "a/0.parquet", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert smd.make_converter(frame).url != first.url
+
+
+def test_the_cache_folder_comes_from_the_variable_then_the_setting_then_the_default(spark, tmp_path, monkeypatch):
+    def folder():
+        return Path(caching._cache_folder(spark, None).path).relative_to(tmp_path).as_posix()
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    spark.conf.set(caching.CACHE_SETTING, str(tmp_path / "setting"))
+    try:
+        assert folder() == "caches"
+        monkeypatch.delenv("SPARK_ML_DATA_CACHE_DIR")
+        assert folder() == "setting"
+    finally:
+        spark.conf.unset(caching.CACHE_SETTING)
+    assert folder() == "home/spark-ml-data/tables"
+
+
+def test_a_table_name_is_copied_through_spark(spark, monkeypatch):
+    monkeypatch.setattr(SparkSession, "active", lambda: spark)
+    spark.range(3).createOrReplaceTempView("numbers")
+    first = smd.make_converter("numbers")
+    assert smd.make_converter("numbers").url == first.url
+    spark.range(2).createOrReplaceTempView("numbers")
+    assert (values(first), values(smd.make_converter("numbers"))) == ([0, 1, 2], [0, 1])
+
+
+ON_A_CLUSTER = """
+import os, sys
+import pytest
+from pyspark.sql import SparkSession
+import spark_ml_data as smd
+
+builder = SparkSession.builder.master("local-cluster[1,1,1024]")
+spark = builder.config("spark.driver.host", "127.0.0.1").config("spark.ui.enabled", "false").getOrCreate()
+frame = spark.read.parquet(sys.argv[1]).where("id > 1")
+caches = os.environ.pop("SPARK_ML_DATA_CACHE_DIR")
+with pytest.raises(ValueError, match="on a cluster, make_converter needs a cache folder"):
+    smd.make_converter(frame)
+# Each process has a working folder of its own, as each node has a disk of its own.
+with pytest.raises(ValueError, match="local to the driver"):
+    smd.make_converter(frame, cache_dir="/proc/self/cwd/caches")
+with pytest.raises(ValueError, match="cannot write Delta. Start it with spark.jars.packages=io.delta"):
+    smd.make_converter(frame, cache_dir=caches, format="delta")
+print(smd.make_converter(frame, cache_dir=caches).url)
+"""
+
+
+def test_another_process_reuses_the_cache_and_a_cluster_needs_a_shared_folder(classic, tmp_path, spark_home):
+    folder = write_ids(tmp_path / "a/0.parquet", [1, 2])
+    first = smd.make_converter(classic.read.parquet(folder).where("id > 1"))
+    variables = {"SPARK_HOME": str(spark_home), "PYTHONPATH": str(Path(smd.__file__).parents[1])}
+    command = [sys.executable, "-c", ON_A_CLUSTER, folder]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
+    assert done.stdout.strip() == first.url, done.stderr

@@ -1,0 +1,162 @@
+"""jobs/train.py under the real launchers, on tables that spark-submit ingested."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import demo_sources
+import spark_ml_data as smd
+import train
+from training import checkpoint, data
+
+pytestmark = pytest.mark.slow
+
+JOBS = Path(train.__file__).parent
+BIN = Path(sys.executable).parent
+ENV = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(JOBS.parent)}
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+SMALL = ["--crop", "48", "96", "--max-disparity", "32", "--batch-size", "5", "--device", "cpu"]
+
+
+def horovodrun(ranks):
+    options = ["-np", str(ranks), "-H", f"localhost:{ranks}", "--gloo", "--network-interface", LOOPBACK]
+    return [BIN / "horovodrun", *options, sys.executable]
+
+
+def torchrun(ranks):
+    rendezvous = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    return [BIN / "torchrun", "--nproc-per-node", str(ranks), *rendezvous]
+
+
+def execute(*command):
+    env = os.environ | ENV | {"GLOO_SOCKET_IFNAME": LOOPBACK}
+    run = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=400)
+    assert run.returncode == 0, run.stdout
+    return run.stdout
+
+
+def records(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def fit(launcher, table, folder, *options):
+    """Trains under a launcher, or in this process with None, and gives the log."""
+    arguments = [str(table), "--checkpoints", str(folder), *SMALL, *options]
+    if launcher:
+        execute(*launcher, JOBS / "train.py", *arguments)
+    else:
+        train.main(arguments)
+    return records(folder)
+
+
+def ingest(config, output):
+    execute(BIN / "spark-submit", JOBS / "ingest.py", config, "--output", output)
+    return output
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    return demo_sources.generate(tmp_path_factory.mktemp("sources"), scale=0.2)
+
+
+@pytest.fixture(scope="module")
+def table(config):
+    return ingest(config, config.parent / "table")
+
+
+@pytest.fixture(scope="module")
+def trained(table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    fit(horovodrun(2), table, folder, "--epochs", "3", "--rows-per-epoch", "400", "--validation", "0.25")
+    return folder
+
+
+def test_horovod_ranks_learn_both_labels_and_draw_evenly(trained):
+    first, _, last = records(trained)
+    assert last["loss"] < 0.7 * first["loss"]
+    assert last["drawn"] == [dict.fromkeys(demo_sources.SOURCES, 40)] * 2
+    assert last["validation"]["studio"]["mean_iou"] > 0.6
+    assert last["validation"]["street"]["mean_iou"] is None
+    assert last["validation"]["street"]["end_point_error"] < first["validation"]["street"]["end_point_error"]
+
+
+@pytest.mark.parametrize("launcher", [None, torchrun(4)], ids=["1 rank", "4 ranks"])
+def test_validation_gives_the_same_metrics_as_on_two_ranks(table, trained, tmp_path, launcher):
+    shutil.copy(trained / checkpoint.NAME, tmp_path)
+    [again] = fit(launcher, table, tmp_path, "--epochs", "3", "--rows-per-epoch", "400", "--validation", "0.25")
+    expected = records(trained)[-1]["validation"]
+    # An uneven count, so that some rank has a short shard.
+    assert sum(metrics["rows"] for metrics in expected.values()) % 4
+    assert again["validation"] == expected
+
+
+@pytest.mark.parametrize("launcher", [horovodrun(2), torchrun(2)], ids=["horovodrun", "torchrun"])
+def test_a_run_resumed_in_mid_epoch_ends_with_the_same_weights(table, tmp_path, launcher):
+    # With one row a batch, most steps give a rank no mask, which must not keep it out of the allreduce.
+    options = ["--epochs", "2", "--rows-per-epoch", "20", "--batch-size", "1", "--validation", "0"]
+    fit(launcher, table, tmp_path / "whole", *options)
+    fit(launcher, table, tmp_path / "parts", *options, "--max-steps", "7")
+    assert [record["step"] for record in fit(launcher, table, tmp_path / "parts", *options)] == [7, 10, 20]
+    whole, parts = (checkpoint.load(tmp_path / name)["weights"] for name in ("whole", "parts"))
+    torch.testing.assert_close(parts, whole, rtol=0, atol=0)
+
+
+def test_a_killed_run_goes_on_from_its_last_checkpoint(table, tmp_path):
+    options = ["--rows-per-epoch", "1000000", "--validation", "0"]
+    command = [sys.executable, JOBS / "train.py", table, "--checkpoints", tmp_path, *SMALL, *options]
+    with subprocess.Popen([*command, "--checkpoint-every", "1"], env=os.environ | ENV) as process:
+        while process.poll() is None and not (tmp_path / checkpoint.NAME).exists():
+            time.sleep(0.05)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    step = checkpoint.load(tmp_path)["step"]
+    [record] = fit(None, table, tmp_path, *options, "--max-steps", str(step + 2))
+    assert sum(record["drawn"][0].values()) == 2 * 5
+
+
+@pytest.mark.parametrize(("option", "cause"), [("--seed", "seed"), ("--classes", "'classes': 9")])
+def test_a_checkpoint_from_other_settings_is_refused(table, tmp_path, option, cause):
+    fit(None, table, tmp_path, "--max-steps", "1", "--validation", "0")
+    with pytest.raises(SystemExit, match=f"cannot resume.*{cause}.*--checkpoints"):
+        fit(None, table, tmp_path, "--validation", "0", option, "9")
+
+
+@pytest.mark.parametrize(
+    ("columns", "shape"),
+    [(["left", "right", "disparity"], (32, 0)), (["left", "segmentation"], (0, 3))],
+    ids=["no masks", "one image and no disparity"],
+)
+def test_the_network_has_a_head_for_each_label_that_is_there(table, tmp_path, columns, shape):
+    [record] = fit(None, table, tmp_path, "--epochs", "1", "--rows-per-epoch", "10", "--columns", *columns)
+    network = checkpoint.load(tmp_path)["network"]
+    assert (network["max_disparity"], network["classes"]) == shape
+    assert record["loss"] > 0
+
+
+@pytest.mark.parametrize("share", [0.1, 0.9, 0.97])
+def test_a_split_keeps_every_source_in_training_and_each_row_on_one_side(table, share):
+    whole = smd.open_dataset(table)
+
+    def ids(view):
+        return [] if view is None else [id_ for batch in view.dataloader(64, columns=["id"]) for id_ in batch["id"]]
+
+    training, held_out = data.split(whole, data.find_columns(whole.schema, source="source"), share, None)
+    assert {id_.partition("/")[0] for id_ in ids(training)} == set(demo_sources.SOURCES)
+    assert sorted(ids(training) + ids(held_out)) == sorted(ids(whole))
+
+
+def test_the_five_real_sources_train_on_two_horovod_ranks(samples, tmp_path):
+    config = samples / "stereo" / "five-sources.yaml"
+    options = ["--epochs", "1", "--rows-per-epoch", "20", "--validation", "0.5"]
+    [record] = fit(horovodrun(2), ingest(config, tmp_path / "table"), tmp_path, *options)
+    assert record["drawn"] == [dict.fromkeys(yaml.safe_load(config.read_text())["sources"], 2)] * 2
+    assert sum(metrics["rows"] for metrics in record["validation"].values()) > 0
