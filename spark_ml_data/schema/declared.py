@@ -1,5 +1,6 @@
 """Fields as users declare them, in a config's `fields:` or the `fields=` argument."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import Any
@@ -13,8 +14,10 @@ _OPTIONS = {
     Kind.IMAGE: (*_PIXEL_OPTIONS, "channels"),
     Kind.DISPARITY: _PIXEL_OPTIONS,
     Kind.DEPTH: _PIXEL_OPTIONS,
-    Kind.MASK: (*_PIXEL_OPTIONS, "ignore"),
+    Kind.MASK: (*_PIXEL_OPTIONS, "ignore", "names"),
     Kind.ARRAY: ("kind", "dtype", "shape", "ragged"),
+    Kind.CLASS: ("kind", "names"),
+    Kind.BOXES: ("kind", "names"),
 }
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _DTYPES = {
@@ -76,9 +79,37 @@ def _parse_field(options: Any) -> Field:
     if ragged and shape is not None:
         raise ValueError("shape says that all values have one shape, and ragged that they differ. Remove one.")
     codec = Codec(one_of("codec", options.get("codec", Codec.TILES), list(Codec)))
+    names = _parse_names(options.get("names"))
+    if kind is Kind.MASK and names and len(names) > 255:
+        if "ignore" not in options:
+            raise ValueError(f"the class {names[255]!r} has the id 255, which is ignored. Set `ignore`, as to -100.")
+        if dtype == "uint8" and len(names) > 256:
+            raise ValueError(f"uint8 cannot hold the ids of {len(names)} names. Leave dtype out, or use int32.")
     return Field(
-        kind=kind, codec=codec, channels=int(channels), ignore=int(ignore), dtype=dtype, shape=shape, ragged=ragged
+        kind=kind,
+        codec=codec,
+        channels=int(channels),
+        ignore=int(ignore),
+        dtype=dtype,
+        shape=shape,
+        ragged=ragged,
+        names=names,
     )
+
+
+def _parse_names(names: Any) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if not isinstance(names, list | tuple) or not names:
+        raise ValueError(f"names is {names!r:.60}. List the classes in the order of their ids, as in [cat, dog].")
+    for name in names:
+        if not (is_integer(name) or (isinstance(name, str) and name)):
+            raise ValueError(f"names holds {name!r:.60}, which is not a name. In YAML, put it in quotes.")
+    texts = tuple(map(str, names))
+    name, count = Counter(texts).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"names holds {name!r} {count} times. Keep one.")
+    return texts
 
 
 def _parse_dtype(dtype: Any, kind: Kind) -> str | None:

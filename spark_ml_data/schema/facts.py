@@ -1,11 +1,11 @@
 """What is known of a field's values: recorded from the data, and combined across tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from spark_ml_data.schema.fields import Field
+from spark_ml_data.schema.fields import Field, Kind
 from spark_ml_data.schema.pixels import declares
 
 
@@ -23,6 +23,23 @@ def with_seen(field: Field, sizes: Iterable[tuple[int, ...]], dtypes: Iterable[s
     return replace(field, inferred=tuple(sorted(inferred)))
 
 
+def with_names(name: str, field: Field, seen: Iterable[str]) -> Field:
+    """Adds class names, in sorted order, to those that `field` records. Declared names must hold them all."""
+    if not declares(field, "names"):
+        names = tuple(sorted({*seen, *(field.names or ())}))
+        return replace(field, names=names, inferred=tuple(sorted({*field.inferred, "names"})))
+    if unknown := set(seen).difference(field.names or ()):
+        raise ValueError(
+            f"field {name!r} has the class {min(unknown)!r}, which is not among its names "
+            f"({listed(field.names or ())}). Add it to `names`, or correct the label."
+        )
+    return field
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+
+
 def merge_fields(name: str, a: Field, b: Field) -> Field:
     """The field that reads the values of both: ragged where shapes differ, and of the wider dtype."""
     for option in ("kind", "codec", "channels", "ignore"):
@@ -36,7 +53,24 @@ def merge_fields(name: str, a: Field, b: Field) -> Field:
         replace(merged, shape=None, ragged=True) if a.ragged or b.ragged else _with_shapes(merged, [a.shape, b.shape])
     )
     # A value counts as declared only if it is so for all the rows.
-    return replace(merged, inferred=tuple(sorted({*a.inferred, *b.inferred})))
+    inferred = {*a.inferred, *b.inferred} - {"names"}
+    named = _with_both_names(name, a, b)
+    return replace(merged, names=named.names, inferred=tuple(sorted(inferred | ({"names"} & {*named.inferred}))))
+
+
+def _with_both_names(name: str, a: Field, b: Field) -> Field:
+    """A declared order fixes ids, which stored masks and trained models rely on, so it may only grow at its end."""
+    if a.names is None or b.names is None:
+        return b if a.names is None else a
+    if a.kind is not Kind.MASK and not (declares(a, "names") and declares(b, "names")):
+        return with_names(name, a, b.names) if declares(a, "names") else with_names(name, b, a.names)
+    for index, (one, other) in enumerate(zip(a.names, b.names, strict=False)):
+        if one != other:
+            raise ValueError(
+                f"field {name!r} gives the id {index} to {one!r} in one dataset and to {other!r} in the other. "
+                "Write both with the same `names`; new ones may follow at the end."
+            )
+    return a if len(a.names) >= len(b.names) else b
 
 
 def _with_shapes(field: Field, shapes: list[tuple[int, ...] | None]) -> Field:

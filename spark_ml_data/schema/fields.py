@@ -19,6 +19,8 @@ class Kind(StrEnum):
     DEPTH = "depth"
     MASK = "mask"
     ARRAY = "array"
+    CLASS = "class"
+    BOXES = "boxes"
 
 
 class Codec(StrEnum):
@@ -28,6 +30,8 @@ class Codec(StrEnum):
 
 
 PIXEL_KINDS = frozenset({Kind.IMAGE, Kind.DISPARITY, Kind.DEPTH, Kind.MASK})
+BOXES_TYPE = pa.list_(pa.struct([*((side, pa.float32()) for side in ("x0", "y0", "x1", "y1")), ("label", pa.string())]))
+"""Corners are in pixels of the upright image, whose top left corner is (0, 0)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +50,10 @@ class Field:
     """The (height, width) or array shape that all values share. None if they differ or it is not known yet."""
     ragged: bool = False
     """Whether values are known, or declared, to differ in shape."""
+    names: tuple[str, ...] | None = None
+    """The name of each id of a class, a mask or the labels of boxes. None until declared or seen."""
     inferred: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    """Which of `dtype` and `shape` were seen in the data, not declared. More data may revise those."""
+    """Which of `dtype`, `shape` and `names` were seen in the data, not declared. More data may revise those."""
 
     def to_metadata(self) -> str:
         """The text stored under METADATA_KEY, in Spark's column metadata and in Arrow's."""
@@ -64,7 +70,8 @@ class Field:
             )
         shape = stored["shape"]
         stored.update(kind=Kind(stored["kind"]), codec=Codec(stored["codec"]), shape=shape and tuple(shape))
-        stored.update(inferred=tuple(stored.get("inferred", ())))
+        names = stored.get("names")
+        stored.update(inferred=tuple(stored.get("inferred", ())), names=None if names is None else tuple(names))
         return cls(**stored)
 
 
