@@ -1,3 +1,4 @@
+import os
 import shutil
 import socket
 import sys
@@ -6,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+
+# Queries over a few rows end before the optimising compiler can pay for itself. All drivers in tests get these.
+os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC")
 
 
 @pytest.fixture(scope="session")
