@@ -1,0 +1,84 @@
+"""The bytes of petastorm's image and array codecs, as NumPy arrays."""
+
+import functools
+import io
+import math
+import tokenize
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from spark_ml_data.schema import jpeg, png
+from spark_ml_data.schema.limits import check_size, damaged
+from spark_ml_data.stores.petastorm.metadata import CodecName
+
+MAX_ARRAY_BYTES = 1 << 31
+# Pillow would hand some other formats to outside programs.
+_OTHER_IMAGE_FORMATS = ("BMP", "JPEG2000", "PPM", "TIFF", "WEBP")
+
+
+def decode(codec: CodecName, cell: Any) -> np.ndarray:
+    """The array in any buffer, maybe as a read-only view of it. Any fault is a ValueError."""
+    data = memoryview(cell).cast("B")
+    if codec is CodecName.IMAGE:
+        return _decode_image(data)
+    return _decode_npy(memoryview(unzipped(data)) if codec is CodecName.NPZ else data)
+
+
+def _decode_image(data: memoryview) -> np.ndarray:
+    """[H, W] or [H, W, C]. The file has true colours: petastorm swaps to BGR and back around OpenCV."""
+    if data[:8] == png.MAGIC:
+        planes = png.decode(data, as_numbers=False)
+    elif data[:3] == jpeg.MAGIC:
+        planes = jpeg.decode(data)
+    else:
+        try:
+            with Image.open(io.BytesIO(data), formats=_OTHER_IMAGE_FORMATS) as image:
+                check_size(image.height, image.width)
+                return np.array(image)
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise damaged("image", error) from error
+    return planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)
+
+
+def unzipped(data: Any) -> bytes:
+    """The .npy file inside a .npz one."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            member = archive.getinfo("arr.npy")
+            if member.file_size > MAX_ARRAY_BYTES:
+                raise ValueError(f"it unpacks to {member.file_size:,} bytes, past the limit of {MAX_ARRAY_BYTES:,}.")
+            return archive.read(member)
+    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, OSError, RuntimeError) as error:
+        raise damaged(".npz file", error) from error
+
+
+def _decode_npy(data: memoryview) -> np.ndarray:
+    start = 10 if data[6:7] == b"\x01" else 12
+    end = start + int.from_bytes(data[8:start], "little")
+    shape, fortran, dtype = _npy_header(data[:end].tobytes())
+    body, nbytes = data[end:], math.prod(shape) * dtype.itemsize
+    if len(body) != nbytes:
+        raise damaged(".npy file", f"{shape} values of {dtype} take {nbytes:,} bytes, and it has {len(body):,}")
+    return np.ndarray(shape, dtype, body, order="F" if fortran else "C")
+
+
+# Parsing a header takes longer than copying a small array, and a column has few different ones.
+@functools.lru_cache(maxsize=1024)
+def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    stream, npy = io.BytesIO(header), np.lib.format
+    try:
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
+        raise damaged(".npy file", error) from error
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects, which are never loaded. Save a plain array.")
+    return shape, fortran, dtype
+
+
+def fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(declared) and all(want in (None, side) for side, want in zip(shape, declared, strict=True))
