@@ -6,16 +6,16 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs as pafs
 
 from spark_ml_data.schema.declared import parse_fields
-from spark_ml_data.schema.fields import field_of
+from spark_ml_data.schema.fields import Kind, field_of
 from spark_ml_data.stores import subsets
-from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.base import Store, rows_by_source
 from spark_ml_data.stores.caches import delete_cache
+from spark_ml_data.stores.classes import fields_in
 from spark_ml_data.stores.listing import kind_of
 from spark_ml_data.stores.locations import Location, locate
 from spark_ml_data.stores.opening import open_store
@@ -47,12 +47,31 @@ class Converter:
         return self._store.url
 
     @property
+    def version(self) -> int | None:
+        """The version of the Delta table that was opened. None for any other dataset, and for a union."""
+        return self._store.version
+
+    @property
     def sources(self) -> dict[str, int]:
         """The rows of each source that has any, by name."""
-        blocks = self._store.blocks
-        rows = np.zeros(len(self._store.sources), np.int64)
-        np.add.at(rows, blocks.source, blocks.rows)
-        return {name: count for name, count in sorted(zip(self._store.sources, rows.tolist(), strict=True)) if count}
+        return rows_by_source(self._store)
+
+    def classes(self, name: str) -> list[str]:
+        """The names behind the ids of a class, mask or box field. A view has the same ids as the whole dataset."""
+        fields = {".".join(path): field for path, _, field in fields_in(self.schema)}
+        field = fields.get(name)
+        if field is None or field.kind not in (Kind.CLASS, Kind.MASK, Kind.BOXES):
+            known = ", ".join(key for key, other in fields.items() if other.names is not None) or "none"
+            raise ValueError(
+                f"{name!r} is not a class, mask or box field of {self.url}. Fields with classes: {known}. To make a "
+                f"column one, open the dataset with fields={{{name!r}: {{'kind': 'class'}}}}."
+            )
+        if field.names is None:
+            raise ValueError(
+                f"field {name!r} of {self.url} holds ids that have no names. Open the dataset with "
+                f"fields={{{name!r}: {{'kind': '{field.kind}', 'names': [...]}}}}."
+            )
+        return list(field.names)
 
     def dataloader(self, batch_size: int, **options: Any) -> "Loader":
         """A loader over this rank's shard. `Loader` describes the options."""

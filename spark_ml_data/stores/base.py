@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
+
+from spark_ml_data.stores.census import Census
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,10 @@ class Store(ABC):
     """How many threads it takes to keep this store busy."""
     splits: int = 0
     """How many times `split` has cut these rows, so that the next cut hashes them anew."""
+    version: int | None = None
+    """The version of the Delta table that the rows are from."""
+    census: Census = MappingProxyType({})
+    """What writers counted of exactly these rows."""
 
     @abstractmethod
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
@@ -61,6 +68,13 @@ class Store(ABC):
     def may_match(self, predicate: pc.Expression, columns: Sequence[str]) -> NDArray[np.bool_]:
         """False for each block where metadata proves that no row passes `predicate`, which uses `columns`."""
         return np.ones(len(self.blocks), bool)
+
+
+def rows_by_source(store: Store) -> dict[str, int]:
+    """The rows of each source that has any, in the order of their names."""
+    rows = np.zeros(len(store.sources), np.int64)
+    np.add.at(rows, store.blocks.source, store.blocks.rows)
+    return {name: count for name, count in sorted(zip(store.sources, rows.tolist(), strict=True)) if count}
 
 
 def fingerprint_of(*parts: str | bytes | NDArray[np.generic]) -> str:

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from spark_ml_data.schema.facts import merge_fields
-from spark_ml_data.schema.fields import PIXEL_KINDS, field_of, with_field
+from spark_ml_data.schema.fields import Kind, field_of, with_field
+
+NAMED_KINDS = frozenset({Kind.CLASS, Kind.BOXES})
 
 _NARROW = {
     pa.large_string(): pa.string(),
@@ -62,7 +64,7 @@ def unify(
             return with_field(merged, merge_fields(name, first, second))
         # Lists with no Field have null items or jagged rows, which the other side's Field would deny.
         only = first or second
-        return with_field(merged, only) if only and only.kind in PIXEL_KINDS else merged
+        return with_field(merged, only) if only and only.kind is not Kind.ARRAY else merged
 
     def common(a: pa.DataType, b: pa.DataType, name: str) -> pa.DataType:
         if pa.types.is_struct(a) and pa.types.is_struct(b):

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from spark_ml_data.schema.declared import is_integer
 from spark_ml_data.schema.fields import METADATA_KEY, Field, with_field
-from spark_ml_data.stores.base import Store, fingerprint_of
+from spark_ml_data.stores.base import Store, fingerprint_of, rows_by_source
+from spark_ml_data.stores.census import Census, Counted, for_sources, joined
+from spark_ml_data.stores.classes import adopted, fields_in, named, with_same_names
 from spark_ml_data.stores.columns import is_list, plain
-from spark_ml_data.stores.delta_facts import latest_facts
-from spark_ml_data.stores.delta_log import read_log
-from spark_ml_data.stores.footers import FIELD_ID_KEY, PHYSICAL_NAME_KEY
+from spark_ml_data.stores.delta_facts import Facts, latest_facts, save_facts, save_index, saved_index
+from spark_ml_data.stores.delta_log import DeltaLog, read_log
+from spark_ml_data.stores.footers import FIELD_ID_KEY, PHYSICAL_NAME_KEY, DataFile
 from spark_ml_data.stores.index import build_index
 from spark_ml_data.stores.listing import by_name
 from spark_ml_data.stores.locations import Location
@@ -27,31 +29,71 @@ def open_delta(root: Location, *, version: int | None, source_column: str | None
     if version is not None and not (is_integer(version) and version >= 0):
         raise ValueError(f"version is {version!r}. Give a Delta version of {root}: a whole number from 0.")
     log = read_log(root, None if version is None else int(version))
-    facts = latest_facts(root, log.version)
-    mapping = pa.schema(_mapped(log.schema, log.column_mapping, facts.fields, ""))
+    facts = latest_facts(root, log)
+    mapping, files = _layout(log, facts)
     if source_column is None and facts.source_column in mapping.names:
         source_column = facts.source_column
-    plain_lists = {name: None for name, _ in leaves(mapping) if name in facts.fields and facts.fields[name] is None}
-
-    # A log lists its files in no fixed order: a checkpoint changes it.
-    files = [
-        replace(file, constants={name: value.cast(mapping.field(name).type) for name, value in file.constants.items()})
-        for file in sorted(
-            log.files, key=lambda file: (bisect_left(facts.write_ends, log.written[file.path]), by_name(file))
-        )
-    ]
-    index = build_index(root, files, source_column=source_column, mapping=mapping)
+    is_as_written = facts.is_current and source_column == facts.source_column
+    index = saved_index(root, log.version, files) if is_as_written else None
+    index = index or build_index(root, files, source_column=source_column, mapping=mapping)
     fingerprint = fingerprint_of(log.table_id, log.schema_json, source_column or "", *(file.path for file in files))
 
-    def keep(path: str) -> np.ndarray:
-        return np.unpackbits(np.frombuffer(log.deleted[path], np.uint8)) == 0
-
-    # Deleted rows are surveyed too, which can only make a field wider or ragged.
-    index = replace(
-        index, schema=surveyed(ParquetStore(root, index, "", mapping), index.samples, {**plain_lists, **fields})
+    store = ParquetStore(root, replace(index, census=facts.census if is_as_written else {}), fingerprint, mapping)
+    store.version = log.version
+    masks = (
+        (number, np.unpackbits(np.frombuffer(log.deleted[file.path], np.uint8)) == 0)
+        for number, file in enumerate(files)
+        if file.path in log.deleted
     )
-    masks = ((number, keep(file.path)) for number, file in enumerate(files) if file.path in log.deleted)
-    return converted(by_source(without_rows(ParquetStore(root, index, fingerprint, mapping), index.blocks[0], masks)))
+    live = without_rows(store, index.blocks[0], masks)
+    plain_lists = {name: None for name, _ in leaves(mapping) if name in facts.fields and facts.fields[name] is None}
+    # Shapes are seen in deleted rows too, which can only make a field wider or ragged. Classes are not.
+    schema = surveyed(store, index.samples, {**plain_lists, **fields})
+    vouched = with_same_names(schema, mapping) if facts.is_current else ()
+    store.schema = live.schema = named(schema, live, vouched=vouched)
+    return converted(by_source(live))
+
+
+def record_write(
+    root: Location,
+    version: int,
+    fields: Mapping[str, Field | None],
+    *,
+    source_column: str | None,
+    census: Census | None = None,
+    existing: Store | None = None,
+) -> None:
+    """Keeps what a write saw beside the log, so that this version opens without a look at its files.
+
+    `fields` hold for the whole table, and `census` is of the new rows. `existing` is the table before an append.
+    """
+    log = read_log(root, version)
+    ends = {*latest_facts(root, log).write_ends, max(log.written.values(), default=0)}
+    facts = Facts(fields=fields, source_column=source_column, write_ends=tuple(sorted(ends)))
+    mapping, files = _layout(log, facts)
+    index = build_index(root, files, source_column=source_column, mapping=mapping)
+    store = by_source(ParquetStore(root, index, "", mapping))
+
+    old = rows_by_source(existing) if existing else {}
+    grown = [name for name, rows in rows_by_source(store).items() if rows != old.get(name)]
+    parts = [Counted(for_sources(census or {}, grown), grown, index.schema.names)]
+    if existing:
+        parts.append(Counted(existing.census, existing.sources, existing.schema.names))
+        index = replace(index, schema=adopted(index.schema, existing))
+        fields = {**fields, **{".".join(path): known for path, _, known in fields_in(index.schema) if known.names}}
+    save_index(root, version, index)
+    save_facts(root, log, replace(facts, fields=fields, census=joined(parts)))
+
+
+def _layout(log: DeltaLog, facts: Facts) -> tuple[pa.Schema, list[DataFile]]:
+    """The table's columns, and its files in stored order."""
+    mapping = pa.schema(_mapped(log.schema, log.column_mapping, facts.fields, ""))
+    # A log lists its files in no fixed order: a checkpoint changes it.
+    files = sorted(log.files, key=lambda file: (bisect_left(facts.write_ends, log.written[file.path]), by_name(file)))
+    return mapping, [
+        replace(file, constants={name: value.cast(mapping.field(name).type) for name, value in file.constants.items()})
+        for file in files
+    ]
 
 
 def _mapped(

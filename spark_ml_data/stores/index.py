@@ -1,7 +1,7 @@
 """All that the footers of a table's files say, in a form small enough to keep."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from spark_ml_data.schema.fields import METADATA_KEY
+from spark_ml_data.stores.census import Census, Counted, joined
 from spark_ml_data.stores.columns import plain, storage, unify
 from spark_ml_data.stores.footers import DataFile, Footer, count_leaves
 from spark_ml_data.stores.locations import Location
@@ -34,6 +35,7 @@ class Index:
     source_column: str | None
     samples: dict[str, list[int]]
     """For each column of bytes or lists, a few blocks that have values and whose footers look unalike."""
+    census: Census = field(default_factory=dict)
 
     def extended(self, other: "Index", *, between: tuple[str, str]) -> "Index":
         sources = tuple(dict.fromkeys(self.sources + other.sources))
@@ -49,12 +51,17 @@ class Index:
             blocks=np.hstack([self.blocks, [file + len(self.files), group, rows, nbytes, renumbered]]),
             sources=sources,
             samples=samples,
+            census=joined([self._counted(), other._counted()]),
         )
+
+    def _counted(self) -> Counted:
+        # A source that only shares row groups with others is not among `sources`, but has an entry in the census.
+        return Counted(self.census, [*self.sources, *self.census], self.schema.names)
 
     def with_sources_from(self, column: str) -> "Index":
         blocks = self.blocks.copy()
         blocks[-1] = MIXED
-        return replace(self, blocks=blocks, sources=(), source_column=column)
+        return replace(self, blocks=blocks, sources=(), source_column=column, census={})
 
     def as_one_source(self, name: str) -> "Index":
         blocks = self.blocks.copy()

@@ -45,7 +45,8 @@ def visible_files(folder: Location) -> list[DataFile]:
     """The files that Spark would read, in the order of their names."""
     files = []
     for info in entries(folder, recursive=True):
-        path = info.path[len(folder.path.rstrip("/")) + 1 :]
+        # Some of fsspec's file systems answer with a leading slash that they were not given.
+        path = info.path.lstrip("/").removeprefix(folder.path.strip("/")).lstrip("/")
         parts = path.split("/")
         hidden = next((depth for depth, part in enumerate(parts) if is_hidden(part)), None)
         if hidden and parts[hidden] in (OWN_FOLDER, DELTA_FOLDER):

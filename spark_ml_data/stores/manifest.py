@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.fs as pafs
 
+from spark_ml_data.stores.census import census_from_json, census_to_json
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.index import BLOCK_COLUMNS, Index
 from spark_ml_data.stores.listing import OWN_FOLDER
@@ -42,6 +43,7 @@ class Manifest:
             "sources": index.sources,
             "source_column": index.source_column,
             "samples": index.samples,
+            "census": census_to_json(index.census),
             "retired": self.retired,
             "replaced": self.replaced,
         }
@@ -61,8 +63,8 @@ def manifest_numbers(own_entries: Iterable[pafs.FileInfo]) -> list[int]:
     return sorted(int(match[1]) for entry in own_entries if (match := _NAME.fullmatch(entry.base_name)))
 
 
-def read_manifest(root: Location, number: int) -> Manifest:
-    location = root / OWN_FOLDER / manifest_name(number)
+def read_manifest(root: Location, number: int, name: str | None = None) -> Manifest:
+    location = root / OWN_FOLDER / (name or manifest_name(number))
     stored = retried(location, lambda: location.filesystem.open_input_file(location.path).read())
     try:
         with zipfile.ZipFile(io.BytesIO(stored)) as archive:
@@ -78,6 +80,7 @@ def read_manifest(root: Location, number: int) -> Manifest:
                     sources=tuple(description["sources"]),
                     source_column=description["source_column"],
                     samples=description["samples"],
+                    census=census_from_json(description.get("census", {})),
                 )
                 retired, replaced = tuple(description["retired"]), tuple(description["replaced"])
                 return Manifest(number=number, index=index, retired=retired, replaced=replaced)

@@ -8,6 +8,7 @@ import pyarrow.fs as pafs
 
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.base import Store, fingerprint_of
+from spark_ml_data.stores.classes import named, with_same_names
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.index import build_index
 from spark_ml_data.stores.listing import DELTA_FOLDER, kind_of, name_some, warn_of_others, with_partitions
@@ -66,13 +67,15 @@ def open_manifest(
     # Each file's name holds the random id of its write, so the names stand for the rows wherever the table is.
     fingerprint = fingerprint_of(*(file.path for file in index.files), index.source_column or "")
     if fields:
-        schema = surveyed(ParquetStore(root, index, ""), index.samples, fields, only_declared=True)
-        index = replace(index, schema=schema)
+        store = ParquetStore(root, index, "")
+        schema = surveyed(store, index.samples, fields, only_declared=True)
+        index = replace(index, schema=named(schema, store, vouched=with_same_names(schema, index.schema)))
     return converted(by_source(ParquetStore(root, index, fingerprint)))
 
 
 def _open_files(root: Location, files: list[DataFile], source_column: str | None, fields: Mapping[str, Field]) -> Store:
     index = build_index(root, files, source_column=source_column)
-    index = replace(index, schema=surveyed(ParquetStore(root, index, ""), index.samples, fields))
+    store = ParquetStore(root, index, "")
+    index = replace(index, schema=named(surveyed(store, index.samples, fields), store))
     fingerprint = fingerprint_of(*(file.identity for file in files), source_column or "")
     return converted(by_source(ParquetStore(root, index, fingerprint)))

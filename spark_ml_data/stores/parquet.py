@@ -70,7 +70,7 @@ class ParquetStore(Store):
         self.schema = index.schema
         self.sources = index.sources
         self.source_column = index.source_column
-        self.fingerprint = fingerprint
+        self.fingerprint, self.census = fingerprint, index.census
         self.concurrent_reads = 2 if root.is_local else REMOTE_THREADS
         self._file, self._group, rows, nbytes, source = index.blocks
         self.blocks = Blocks(rows, nbytes, source)

@@ -105,7 +105,7 @@ class Converted(Store):
     def __init__(self, parent: Store) -> None:
         self._parent = parent
         self.url, self.sources, self.source_column = parent.url, parent.sources, parent.source_column
-        self.concurrent_reads = parent.concurrent_reads
+        self.concurrent_reads, self.version, self.census = parent.concurrent_reads, parent.version, dict(parent.census)
         self.schema = pa.schema([column.with_type(_converted_type(column.type)) for column in parent.schema])
         self._types = {column.name: column.type for column in self.schema}
 

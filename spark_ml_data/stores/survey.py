@@ -13,10 +13,16 @@ from spark_ml_data.schema.cells import CellError, probe
 from spark_ml_data.schema.facts import with_seen
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, field_of, with_field
 from spark_ml_data.stores.base import Store
-from spark_ml_data.stores.columns import is_list
+from spark_ml_data.stores.classes import holds_boxes, holds_classes
+from spark_ml_data.stores.columns import NAMED_KINDS, is_list
 from spark_ml_data.stores.spark_structs import is_image, is_vector, vector_sizes
 
 _PROBED_CELLS = 256
+_TAKES = {
+    Kind.ARRAY: "lists of numbers or ML vectors",
+    Kind.CLASS: "names or whole numbers",
+    Kind.BOXES: "lists of structs with the numbers x0, y0, x1 and y1 and the string label",
+}
 
 
 def leaves(columns: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, pa.Field]]:
@@ -35,13 +41,14 @@ def kinds_in(recorded: pa.Schema, new: pa.Schema) -> dict[str, Field]:
         name: _declared_part(field)
         for name, column in leaves(recorded)
         if (field := field_of(column)) and types.get(name) == column.type
-        if field.kind in PIXEL_KINDS or (field.shape and "shape" not in field.inferred)
+        if field.kind is not Kind.ARRAY or (field.shape and "shape" not in field.inferred)
     }
 
 
 def _declared_part(field: Field) -> Field:
     shape, dtype = (None if fact in field.inferred else getattr(field, fact) for fact in ("shape", "dtype"))
-    return replace(field, shape=shape, dtype=dtype, inferred=())
+    names = None if "names" in field.inferred else field.names
+    return replace(field, shape=shape, dtype=dtype, names=names, inferred=())
 
 
 def surveyed(
@@ -53,7 +60,7 @@ def surveyed(
 ) -> pa.Schema:
     """The store's schema with a Field on each column that has a kind. `samples` are the blocks to look at.
 
-    In `fields`, None stands for a column that is known to have no kind.
+    In `fields`, None stands for a column that is known to have no kind. Class names are left to `classes.named`.
     """
     names = [name for name, _ in leaves(store.schema)]
     for name in fields:
@@ -99,16 +106,19 @@ def _settled(name: str, column: pa.Field, declared: Field | None, values: Iterat
     holds_cells = type == pa.binary() or is_image(type)
 
     def suits(field: Field) -> bool:
-        return holds_cells if field.kind in PIXEL_KINDS else _holds_numbers(type)
+        checks = {Kind.ARRAY: _holds_numbers, Kind.CLASS: holds_classes, Kind.BOXES: holds_boxes}
+        return holds_cells if field.kind in PIXEL_KINDS else checks[field.kind](type)
 
     if declared and not suits(declared):
-        wanted = "files' bytes" if declared.kind in PIXEL_KINDS else "lists of numbers or ML vectors"
+        wanted = _TAKES.get(declared.kind, "files' bytes")
         raise ValueError(f"fields gives {name!r} the kind '{declared.kind}', which takes {wanted}, but it is {type}.")
     if recorded and not suits(recorded):  # Spark keeps a column's metadata through some casts.
         recorded = None
     if declared and recorded and declared.kind is recorded.kind and not declared.inferred:
         declared = _over(declared, recorded)
     field = declared or recorded
+    if field and field.kind in NAMED_KINDS:
+        return field
     if holds_cells:
         if field is None and not is_image(type):
             return None
@@ -133,6 +143,8 @@ def _over(declared: Field, recorded: Field) -> Field:
     """What the user declares, and what was recorded wherever the user is silent."""
     # The codec is a fact of the stored bytes, which says whether they have a column of checksums.
     field = replace(declared, codec=recorded.codec, ragged=declared.ragged or (recorded.ragged and not declared.shape))
+    if declared.names is None:
+        field = replace(field, names=recorded.names, inferred=tuple({"names"}.intersection(recorded.inferred)))
     same_pixels = recorded.dtype and recorded.ignore == declared.ignore
     return with_seen(field, [recorded.shape] if recorded.shape else [], [str(recorded.dtype)] if same_pixels else [])
 

@@ -20,6 +20,8 @@ import pyarrow.fs as pafs
 
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.base import Store, fingerprint_of
+from spark_ml_data.stores.census import Census, for_sources
+from spark_ml_data.stores.classes import adopted, named
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.index import Index, build_index
 from spark_ml_data.stores.listing import DELTA_FOLDER, OWN_FOLDER, entries, kind_of, name_some, visible_files
@@ -77,13 +79,18 @@ class TableWrite:
         return self
 
     def commit(
-        self, fields: Mapping[str, Field | None], *, source_column: str | None = None, unique: str | None = None
+        self,
+        fields: Mapping[str, Field | None],
+        *,
+        source_column: str | None = None,
+        unique: str | None = None,
+        census: Census | None = None,
     ) -> None:
-        """Makes the staged files the table, or part of it. `fields` has the facts of the staged rows alone.
+        """Makes the staged files the table, or part of it. `fields` and `census` are of the staged rows alone.
 
         `unique` names a column of keys, to refuse rows that another writer has appended since this one began.
         """
-        staged = self._index_staged(fields, source_column)
+        staged = self._index_staged(fields, source_column, census or {})
         if self.existing and not staged.blocks.size:
             self._retire_dead_writes()
             return
@@ -149,7 +156,7 @@ class TableWrite:
             snapshot.check(where)
         return snapshot
 
-    def _index_staged(self, fields: Mapping[str, Field | None], source_column: str | None) -> Index:
+    def _index_staged(self, fields: Mapping[str, Field | None], source_column: str | None, census: Census) -> Index:
         files = visible_files(self.staging)
         if not files:
             raise FileNotFoundError(
@@ -165,9 +172,11 @@ class TableWrite:
         elif index.source_column is None:
             index = index.as_one_source(self.location.name.removesuffix(".parquet"))
         store = ParquetStore(self.staging, index, "")
-        by_source(store)
+        census = for_sources(census, by_source(store).sources)
         inherited = kinds_in(base.schema, index.schema) if base else {}
-        return replace(index, schema=surveyed(store, index.samples, {**inherited, **fields}))
+        schema = surveyed(store, index.samples, {**inherited, **fields})
+        schema = named(schema, store, vouched=[name for name, field in fields.items() if field and field.names])
+        return replace(index, schema=adopted(schema, self.existing) if self.existing else schema, census=census)
 
     def _next_manifest(self, snapshot: Snapshot, added: Index) -> Manifest:
         last = snapshot.manifest

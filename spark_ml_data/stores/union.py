@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spark_ml_data.stores.base import Blocks, Store, fingerprint_of, runs, table_of
+from spark_ml_data.stores.classes import adopted
 from spark_ml_data.stores.columns import conform, unify
 from spark_ml_data.stores.views import scan_blocks
 
@@ -106,4 +108,4 @@ def _widened(parts: Sequence[Store]) -> pa.Schema:
             )
         between = (" and ".join(earlier.url for earlier in parts[:number]), part.url)
         columns = unify(columns, own, between=between, widen=True) if number else own
-    return pa.schema(columns)
+    return reduce(adopted, parts, pa.schema(columns))

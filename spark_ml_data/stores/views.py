@@ -57,7 +57,7 @@ class View(Store):
         share = rows / parent.blocks.rows[self._block]
         self.blocks = Blocks(rows, np.ceil(parent.blocks.nbytes[self._block] * share).astype(np.int64), source)
         self.url, self.schema, self.source_column = parent.url, parent.schema, parent.source_column
-        self.concurrent_reads, self.splits = parent.concurrent_reads, parent.splits
+        self.concurrent_reads, self.splits, self.version = parent.concurrent_reads, parent.splits, parent.version
         self.fingerprint = fingerprint_of(parent.fingerprint, self._block, rows, source, chosen, *self.sources)
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
@@ -154,7 +154,9 @@ def by_source(store: Store) -> Store:
         codes = encoded.indices.to_numpy()
         for code, name in enumerate(encoded.dictionary.cast(pa.string()).to_pylist()):
             selection.add(blocks, codes == code, selection.names.setdefault(name, len(selection.names)))
-    return selection.view()
+    view = selection.view()
+    view.census = store.census
+    return view
 
 
 def without_rows(store: Store, files: NDArray[np.int64], keep: Iterable[tuple[int, NDArray[np.bool_]]]) -> Store:

@@ -1,0 +1,74 @@
+"""What writers counted of each field in each source, kept so that describing a table reads none of its rows."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+@dataclass(frozen=True)
+class Counts:
+    """One field's values in some rows."""
+
+    present: int = 0
+    """The rows in which it is not null."""
+    sizes: Sequence[Sequence[int]] = ()
+    """Of pixel fields: (height, width). A sum keeps the smallest and the largest."""
+    classes: Mapping[str, int] = field(default_factory=dict)
+    """The rows, or the boxes, of each class name."""
+
+    def __add__(self, other: "Counts") -> "Counts":
+        sizes = sorted({*map(tuple, self.sizes), *map(tuple, other.sizes)}, key=lambda size: (size[0] * size[-1], size))
+        classes = Counter(self.classes) + Counter(other.classes)
+        return Counts(self.present + other.present, sizes[:1] + sizes[1:][-1:], dict(classes))
+
+
+Census = Mapping[str, Mapping[str, Counts]]
+"""By source, then by field. A field with no entry was not counted; one that a source lacks has `Counts()`."""
+
+
+class Counted(NamedTuple):
+    """Some rows of a table, and their census."""
+
+    census: Census
+    sources: Collection[str]
+    columns: Collection[str]
+
+
+def for_sources(census: Census, sources: Collection[str]) -> Census:
+    """An entry for each of these sources. A lone one gets all counts, as its writer may not have known its name."""
+    if len(sources) != 1:
+        return {source: census.get(source, {}) for source in sources}
+    names = {name for fields in census.values() for name in fields}
+    totals = {name: sum((fields.get(name, Counts()) for fields in census.values()), Counts()) for name in sorted(names)}
+    return dict.fromkeys(sources, totals)
+
+
+def joined(parts: Sequence[Counted]) -> Census:
+    """The census of the rows of all parts, without what any part that has such values did not count."""
+
+    def counts(part: Counted, source: str, name: str) -> Counts | None:
+        may_have = source in part.sources and (name in part.columns or name.partition(".")[0] in part.columns)
+        return part.census.get(source, {}).get(name) if may_have else Counts()
+
+    def total(found: Iterable[Counts | None]) -> Counts | None:
+        result = Counts()
+        for one in found:
+            if one is None:
+                return None
+            result += one
+        return result
+
+    names = sorted({name for part in parts for fields in part.census.values() for name in fields})
+    return {
+        source: {name: known for name in names if (known := total(counts(part, source, name) for part in parts))}
+        for source in dict.fromkeys(source for part in parts for source in part.sources)
+    }
+
+
+def census_to_json(census: Census) -> dict[str, Any]:
+    return {source: {name: vars(counts) for name, counts in fields.items()} for source, fields in census.items()}
+
+
+def census_from_json(stored: Mapping[str, Any]) -> Census:
+    return {source: {name: Counts(**counts) for name, counts in fields.items()} for source, fields in stored.items()}
