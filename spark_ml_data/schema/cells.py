@@ -6,6 +6,7 @@ import numpy as np
 
 from spark_ml_data.schema import container, files, jpeg, png
 from spark_ml_data.schema.container import checksum
+from spark_ml_data.schema.conversion import converted, split_deferred
 from spark_ml_data.schema.fields import Field, Kind
 from spark_ml_data.schema.limits import damaged
 from spark_ml_data.schema.pixels import field_pixels, file_values, fill, needed_dtype, null_value, pixel_dtype
@@ -73,9 +74,10 @@ class _PackedCell(Cell):
 
 
 class _FileCell(Cell):
-    __slots__ = ("_data", "_format")
+    __slots__ = ("_data", "_format", "_steps")
 
     def __init__(self, data: memoryview, field: Field) -> None:
+        data, self._steps = split_deferred(data)
         self._data, self._field, self._format = data, field, files.format_of(data)
         if self._format == "png":
             self.size = png.read_header(data)[:2]
@@ -86,6 +88,8 @@ class _FileCell(Cell):
             self.size = height, width
 
     def _pixels(self) -> np.ndarray:
+        if self._steps:
+            return field_pixels(converted(self._data, self._field, self._steps)[0], self._field)
         return field_pixels(file_values(self._data, self._field), self._field)
 
     def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:

@@ -37,8 +37,8 @@ class Header(NamedTuple):
     orientation: int
 
 
-def read_header(data: memoryview) -> Header:
-    """Also refuses a file that is cut short, which libjpeg would finish in grey."""
+def read_header(data: memoryview, *, whole: bool = True) -> Header:
+    """If `data` is the `whole` file, also refuses one that is cut short, which libjpeg would finish in grey."""
     position, frame, orientation = 2, None, None
     while (segment := _SEGMENT.search(data, position)) and segment[1][0] != _START_OF_SCAN:
         position = segment.start(2) + int.from_bytes(segment[2], "big")
@@ -49,7 +49,7 @@ def read_header(data: memoryview) -> Header:
             orientation = _orientation(body[6:])
     if segment is None or frame is None:
         raise damaged("JPEG", "it has no image after its header")
-    if data[-2:] != b"\xff\xd9" and not _END_OF_IMAGE.search(data, segment.end()):
+    if whole and data[-2:] != b"\xff\xd9" and not _END_OF_IMAGE.search(data, segment.end()):
         raise damaged("JPEG", "its image has no end")
     bits, height, width, components = frame
     if bits != 8 or components not in (1, 3, 4):

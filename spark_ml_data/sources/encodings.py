@@ -1,50 +1,68 @@
-"""How a file's stored values become a field's, and the cell that holds them."""
+"""The keys of a config that say how a file stores its values, and the cell that a file becomes."""
 
+import dataclasses
+import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from spark_ml_data.schema import container, files, png
+from spark_ml_data.schema.conversion import COLOURS, Conversion, converted
 from spark_ml_data.schema.declared import is_integer, one_of
 from spark_ml_data.schema.fields import Codec, Field, Kind
-from spark_ml_data.schema.pixels import (
-    check_fits,
-    declares,
-    field_pixels,
-    file_values,
-    is_grey,
-    mask_ids,
-    needed_dtype,
-    one_channel,
-    unscaled,
-)
+from spark_ml_data.schema.pixels import check_fits, declares, field_pixels, file_values, is_grey, needed_dtype
 
+IGNORE = "ignore"
+"""Stands for the field's `ignore` where a class is asked for."""
 _KEYS_OF_KIND = {
     Kind.DISPARITY: ("packing", "invalid", "offset", "divide_by", "from_depth"),
     Kind.DEPTH: ("packing", "invalid", "offset", "divide_by"),
-    Kind.MASK: ("packing", "invalid", "classes"),
+    Kind.MASK: ("packing", "invalid", "classes", "otherwise"),
 }
 ENCODING_KEYS = frozenset(key for keys in _KEYS_OF_KIND.values() for key in keys)
+_RGB = re.compile(r"\(?\s*([0-9]{1,3})\s*,\s*([0-9]{1,3})\s*,\s*([0-9]{1,3})\s*\)?")
+_HEX = re.compile(r"#[0-9A-Fa-f]{6}")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Where `from_depth` is written down: in a JSON file beside each depth file."""
+
+    file: str
+    key: str
+    """Of the focal length, with a dot between levels."""
+    baseline: float
+
+    def from_depth(self, data: bytes) -> float:
+        try:
+            value = json.loads(data)
+            for part in self.key.split("."):
+                value = value[int(part) if isinstance(value, list) else part]
+            return _parse_number("from_depth", _number(self.key, value) * self.baseline)
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise ValueError(
+                f"{self.file} beside it is not JSON with a focal length at {self.key}. "
+                "Restore that file, or give `from_depth` as a number."
+            ) from None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Encoding:
-    """The steps from a stored value to a field's, in the order in which they apply."""
+class Encoding(Conversion):
+    calibration: Calibration | None = None
 
-    packing: str | None = None
-    """How 8-bit channels make one number: `bgra_float32`, or `rgb_uint24` for R x 65536 + G x 256 + B."""
-    invalid: tuple[float, ...] = ()
-    """Stored values that mean unknown."""
-    offset: float = 0
-    divide_by: float | None = None
-    """A value is (stored + offset) / divide_by."""
-    from_depth: float | None = None
-    """Focal length in pixels x baseline, where that value is a depth and the field a disparity."""
-    classes: tuple[tuple[int, int], ...] | None = None
-    """Pairs of a stored value and its class id. Other stored values are ignored."""
+    def settled(self, read_beside: Callable[[str], bytes]) -> "Encoding":
+        """The encoding of one file. `read_beside` reads another file of its folder, by name."""
+        if self.calibration is None:
+            return self
+        try:
+            data = read_beside(self.calibration.file)
+        except (ValueError, FileNotFoundError):
+            data = b""
+        return dataclasses.replace(self, from_depth=self.calibration.from_depth(data), calibration=None)
 
 
 @dataclass
@@ -53,6 +71,8 @@ class Encoded:
     size: tuple[int, int]
     dtype: str
     """The narrowest batch dtype that holds the cell's values."""
+    unmapped: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The pixels of each stored value that has no class, and so was ignored. Rare values are summed as "others"."""
 
 
 def parse_encoding(options: Mapping[str, Any], field: Field, *, where: str) -> Encoding:
@@ -64,18 +84,25 @@ def parse_encoding(options: Mapping[str, Any], field: Field, *, where: str) -> E
             if key not in allowed:
                 others = f"It takes: {', '.join(allowed)}." if allowed else "Remove it, or correct the field's kind."
                 raise ValueError(f"{key} does not apply to a field of kind '{field.kind}'. {others}")
-        return Encoding(**{key: _parse_option(key, value, field) for key, value in given.items()})
+        steps: dict[str, Any] = {}
+        for key, value in given.items():
+            if key == "packing":
+                packings = ("rgb_uint24",) if field.kind is Kind.MASK else ("bgra_float32", "rgb_uint24")
+                steps[key] = one_of(key, value, packings)
+            elif key == "invalid":
+                steps[key] = tuple(_number(key, v) for v in (value if isinstance(value, list | tuple) else [value]))
+            elif key == "from_depth" and isinstance(value, Mapping):
+                steps["calibration"] = _parse_calibration(value)
+            elif key not in ("classes", "otherwise"):
+                steps[key] = _parse_number(key, value)
+        if field.kind is Kind.MASK:
+            steps |= _parse_classes(given.get("classes"), given.get("otherwise"), field)
+        return Encoding(**steps)
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
 
 
-def _parse_option(key: str, value: Any, field: Field) -> Any:
-    if key == "packing":
-        return one_of(key, value, ("rgb_uint24",) if field.kind is Kind.MASK else ("bgra_float32", "rgb_uint24"))
-    if key == "classes":
-        return _parse_classes(value, field)
-    if key == "invalid":
-        return tuple(_number(key, item) for item in (value if isinstance(value, list | tuple) else [value]))
+def _parse_number(key: str, value: Any) -> float:
     number = _number(key, value)
     if not math.isfinite(number) or (key == "divide_by" and number == 0) or (key == "from_depth" and number <= 0):
         wanted = {"divide_by": "a finite number other than 0", "from_depth": "focal length in pixels x baseline"}
@@ -91,29 +118,76 @@ def _number(key: str, value: Any) -> float:
         raise ValueError(f"{key} is {value!r}. Use a number.") from None
 
 
-def _parse_classes(classes: Any, field: Field) -> tuple[tuple[int, int], ...]:
+def _parse_calibration(value: Mapping[str, Any]) -> Calibration:
+    is_complete = value.keys() == {"file", "key", "baseline"}
+    if not is_complete or "/" in str(value["file"]) or not 0 < _number("baseline", value["baseline"]) < math.inf:
+        raise ValueError(
+            f"from_depth is {value!r:.80}. Give a number, or the name of a JSON file beside the depth file, the key "
+            "of the focal length in it and a baseline, as in {file: camera.json, key: intrinsic.fx, baseline: 0.06}."
+        )
+    return Calibration(str(value["file"]), str(value["key"]), _number("baseline", value["baseline"]))
+
+
+def _parse_classes(classes: Any, otherwise: Any, field: Field) -> dict[str, Any]:
+    steps: dict[str, Any] = {} if otherwise is None else {"otherwise": _class_id("otherwise is", otherwise, field)}
+    if classes is None:
+        if field.names:
+            # The file holds the ids of the names, and one beyond them must not reach a loss.
+            return steps | {"classes": tuple((id_, id_) for id_ in sorted({*range(len(field.names)), field.ignore}))}
+        if steps:
+            raise ValueError("otherwise is the class of values that `classes` does not list. Add `classes`.")
+        return steps
     if not isinstance(classes, Mapping) or not classes:
-        raise ValueError(f"classes is {classes!r}. Map stored values to class ids, as in {{255: 0, 128: 1}}.")
-    limits = np.iinfo(np.uint8 if declares(field, "dtype") and field.dtype == "uint8" else np.int32)
+        raise ValueError(f"classes is {classes!r}. Map stored values to classes, as in {{7: road, 26: car}}.")
     pairs: dict[int, int] = {}
-    for key, class_id in classes.items():
-        # The keys of a JSON object are text.
-        stored = int(key) if isinstance(key, str) and key.removeprefix("-").isdecimal() else key
-        if not is_integer(stored) or not is_integer(class_id) or not limits.min <= class_id <= limits.max:
-            raise ValueError(
-                f"classes maps {key!r} to {class_id!r}. Use whole numbers, with ids that fit {limits.dtype}."
-            )
-        if pairs.setdefault(int(stored), int(class_id)) != class_id:
-            raise ValueError(f"classes maps {stored} twice. Keep one.")
-    return tuple(sorted(pairs.items()))
+    by_colour = set()
+    for key, label in classes.items():
+        stored, is_colour = stored_value(key)
+        by_colour.add(is_colour)
+        class_id = _class_id(f"classes maps {key!r} to", label, field)
+        if pairs.setdefault(stored, class_id) != class_id:
+            raise ValueError(f"classes maps {key} twice. Keep one.")
+    if len(by_colour) > 1:
+        raise ValueError("classes lists both ids and colours. List one or the other, as the files store them.")
+    return steps | {"classes": tuple(sorted(pairs.items()))} | ({"packing": COLOURS} if True in by_colour else {})
+
+
+def stored_value(key: Any) -> tuple[int, bool]:
+    """A key of `classes` as a number, and whether it is a colour."""
+    text = str(key).strip()
+    # The keys of a JSON object are text.
+    if re.fullmatch(r"-?[0-9]+", text):
+        return int(text), False
+    if _HEX.fullmatch(text):
+        return int(text[1:], 16), True
+    if (rgb := _RGB.fullmatch(text)) and max(map(int, rgb.groups())) <= 255:
+        return int.from_bytes(bytes(map(int, rgb.groups())), "big"), True
+    raise ValueError(f'classes has the key {key!r}. Use whole numbers, or colours such as "128,64,128" or "#804080".')
+
+
+def _class_id(place: str, label: Any, field: Field) -> int:
+    names = field.names or ()
+    if isinstance(label, str) and (label in names or label == IGNORE):
+        return names.index(label) if label in names else field.ignore
+    if label is None:
+        raise ValueError(f'{place} nothing. Name a class or `{IGNORE}`, and put a colour in quotes: "128,64,128".')
+    if names and not (is_integer(label) and (0 <= label < len(names) or label == field.ignore)):
+        raise ValueError(f"{place} {label!r}, which is not a class. Use `{IGNORE}` or one of: {', '.join(names):.400}.")
+    limits = np.iinfo(np.uint8 if declares(field, "dtype") and field.dtype == "uint8" else np.int32)
+    if not is_integer(label) or not limits.min <= label <= limits.max:
+        raise ValueError(
+            f"{place} {label!r}. Use whole numbers that fit {limits.dtype}, or list the classes in the field's `names`."
+        )
+    return int(label)
 
 
 def encode_file(data: bytes, field: Field, encoding: Encoding) -> Encoded:
     """Decodes all of a file, so that a damaged one fails here and not in training, and makes its cell."""
     view = memoryview(data).cast("B")
-    is_converted = encoding != Encoding()
-    values = file_values(view, field)
-    pixels = field_pixels(_convert(values, field, encoding) if is_converted else values, field)
+    assert encoding.calibration is None, "the encoding has not been settled"
+    is_converted = encoding.changes_values
+    values, unmapped = converted(view, field, encoding) if is_converted else (file_values(view, field), {})
+    pixels = field_pixels(values, field)
     size = pixels.shape[1], pixels.shape[2]
     if declares(field, "shape") and size != field.shape:
         raise ValueError(f"its size is {size}, and the field declares {field.shape}. Correct or remove `shape`.")
@@ -133,61 +207,4 @@ def encode_file(data: bytes, field: Field, encoding: Encoding) -> Encoded:
         if len(pixels) == 3 and is_grey(pixels):
             pixels = pixels[:1]
         cell = container.pack_pixels(pixels, is_mask=field.kind is Kind.MASK)
-    return Encoded(cell, size, needed_dtype(pixels.dtype, field))
-
-
-def _convert(values: np.ndarray, field: Field, encoding: Encoding) -> np.ndarray:
-    stored = _unpack(values, encoding.packing) if encoding.packing else one_channel(values, field)
-    if field.kind is not Kind.MASK and stored.dtype.kind != "f" and encoding.divide_by is None:
-        raise unscaled(stored, field)
-    convert = _class_ids if field.kind is Kind.MASK else _measures
-    # Packed bytes can spell signalling NaNs, and a depth of 0 is divided by before it is set aside.
-    with np.errstate(all="ignore"):
-        if stored.dtype.kind == "u" and stored.itemsize <= 2:
-            # Each possible value is converted once, rather than each pixel.
-            return convert(np.arange(int(stored.max()) + 1), field, encoding).take(stored)
-        return convert(stored, field, encoding)
-
-
-def _is_invalid(stored: np.ndarray, encoding: Encoding) -> np.ndarray:
-    found = np.zeros(stored.shape, bool)
-    for value in encoding.invalid:
-        found |= np.isnan(stored) if math.isnan(value) else stored == value
-    return found
-
-
-def _class_ids(stored: np.ndarray, field: Field, encoding: Encoding) -> np.ndarray:
-    ids = stored
-    if encoding.classes is not None:
-        classes = dict(encoding.classes)
-        values, index = np.unique(stored, return_inverse=True)
-        ids = np.array([classes.get(value, field.ignore) for value in values.tolist()])[index].reshape(stored.shape)
-    return mask_ids(np.where(_is_invalid(stored, encoding), np.array([field.ignore]), ids))
-
-
-def _measures(stored: np.ndarray, field: Field, encoding: Encoding) -> np.ndarray:
-    unknown = _is_invalid(stored, encoding)
-    # In float64, so that the result is rounded once.
-    result = stored.astype(np.float64)
-    if encoding.offset:
-        result += encoding.offset
-    if encoding.divide_by is not None:
-        result /= encoding.divide_by
-    if encoding.from_depth is not None:
-        unknown |= (result <= 0) | np.isinf(result)
-        np.divide(encoding.from_depth, result, out=result)
-    result[unknown] = np.nan
-    return result.astype(np.float32)
-
-
-def _unpack(values: np.ndarray, packing: str) -> np.ndarray:
-    order = (2, 1, 0, 3) if packing == "bgra_float32" else (2, 1, 0)
-    if values.dtype != np.uint8 or len(values) < len(order):
-        raise ValueError(
-            f"packing {packing} needs {len(order)} channels of uint8, and it has {len(values)} of {values.dtype}. "
-            "Correct or remove `packing`."
-        )
-    packed = np.zeros((*values.shape[1:], 4), np.uint8)
-    for byte, channel in enumerate(order):
-        packed[..., byte] = values[channel]
-    return packed.view("<f4" if packing == "bgra_float32" else "<i4").transpose(2, 0, 1)
+    return Encoded(cell, size, needed_dtype(pixels.dtype, field), unmapped)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pyarrow import fs
 
 from spark_ml_data.sources.config import Source
+from spark_ml_data.sources.walking import Entry, Search, depth_first, entries
 from spark_ml_data.stores.locations import Location
 
 SHARES = 4096
@@ -25,43 +26,42 @@ class Match(NamedTuple):
     names: dict[str, str]
 
 
-class _Entry(NamedTuple):
-    name: str
-    is_folder: bool
-    size: int | None
-
-
 def list_files(source: Source, shares: Collection[int] = range(SHARES)) -> Iterator[Match]:
     """The matches in these shares. Workers whose shares add up to all of them find each match once between them.
 
     Every worker walks the top of the tree, down to the first level with enough folders to go round.
     """
-    level: dict[str, list[tuple[int, dict[str, str]]]] = {"": [(file, {}) for file in range(len(source.files))]}
-    depth, dealt = 0, False
+    level = {"": [(file, Search(spec.pattern, 0, {})) for file, spec in enumerate(source.files)]}
+    dealt = False
     while level:
         dealing = not dealt and len(level) >= _ENOUGH_FOLDERS
-        below: dict[str, list[tuple[int, dict[str, str]]]] = defaultdict(list)
+        below: dict[str, list[tuple[int, Search]]] = defaultdict(list)
         for folder, searches in level.items():
             mine = dealt or zlib.crc32(os.fsencode(f"{source.name}/{folder}")) % SHARES in shares
             if dealing and not mine:
                 continue
-            wanted = []
-            for file, known in searches:
-                step = source.files[file].pattern.levels[depth]
-                if not step.is_file and not step.names and step.texts[0].isascii():
-                    below[f"{folder}{step.texts[0]}/"].append((file, known))
-                elif mine or not step.is_file:
-                    wanted.append((file, step, known))
-            for entry in _entries(folder, source) if wanted else ():
-                for file, step, known in wanted:
-                    if step.is_file == entry.is_folder or (names := step.match(entry.name, known)) is None:
-                        continue
-                    path = folder + entry.name
-                    if step.is_file:
+            for_files, for_folders = [], []
+            for file, search in ((file, one) for file, reached in searches for one in reached.here()):
+                if name := search.only_folder:
+                    below[f"{folder}{name}/"].append((file, search._replace(place=search.place + 1)))
+                elif not search.level.is_file:
+                    for_folders.append((file, search))
+                elif mine:
+                    for_files.append((file, search.level, search.known))
+            for entry in _entries(folder, source) if for_files or for_folders else ():
+                path = folder + entry.name
+                for file, search in for_folders if entry.is_folder else ():
+                    if further := search.into(entry.name):
+                        below[f"{path}/"].append((file, further))
+                for file, step, known in () if entry.is_folder else for_files:
+                    if (names := step.match(entry.name, known)) is not None:
                         yield Match(file, _as_text(path, source), _size(source.root, path, entry), names)
-                    else:
-                        below[f"{path}/"].append((file, names))
-        level, depth, dealt = below, depth + 1, dealt or dealing
+        level, dealt = below, dealt or dealing
+
+
+def some_matches(source: Source, file: int) -> Iterator[str]:
+    """The paths that a pattern matches, lazily and always in the same order."""
+    return depth_first(source.files[file].pattern, lambda folder: _entries(folder, source))
 
 
 def why_nothing_matches(source: Source, file: int) -> str | None:
@@ -72,22 +72,19 @@ def why_nothing_matches(source: Source, file: int) -> str | None:
             f"source {source.name!r}: its root {source.root} is not a folder. "
             "Correct `root`: a relative one starts at the config file's folder."
         )
-    pending: list[tuple[int, str, dict[str, str]]] = [(0, "", {})]
-    deepest, reached = -1, ""
-    while pending:
-        depth, folder, known = pending.pop()
-        step = pattern.levels[depth]
-        if depth > deepest:
-            deepest, reached = depth, folder
-        for entry in _entries(folder, source):
-            if step.is_file != entry.is_folder and (names := step.match(entry.name, known)) is not None:
-                if step.is_file:
-                    return None
-                pending.append((depth + 1, f"{folder}{entry.name}/", names))
+    visited = []
 
+    def listed(folder: str) -> Iterator[Entry]:
+        visited.append(folder)
+        return _entries(folder, source)
+
+    if any(depth_first(pattern, listed)):
+        return None
+    reached = max(visited, key=lambda folder: folder.count("/"))
     there = sorted(entry.name + "/" * entry.is_folder for entry in _entries(reached, source))
     shown = ", ".join(there[:12]) + ", ..." * (len(there) > 12) or "nothing"
-    glob = " A '*' stands for itself: write a {name} in its place." * ("*" in pattern.text)
+    has_star = any("*" in text for level in pattern.levels for text in level.texts)
+    glob = " A '*' stands for itself: write a {name} in its place." * has_star
     return (
         f"source {source.name!r}: no file matches {pattern.text!r} under {source.root}. "
         f"{reached or 'The root'} holds {shown}. "
@@ -95,24 +92,14 @@ def why_nothing_matches(source: Source, file: int) -> str | None:
     )
 
 
-def _entries(folder: str, source: Source) -> Iterator[_Entry]:
-    root = source.root
-    path = f"{root.path}/{folder}".rstrip("/") or "/"
+def _entries(folder: str, source: Source) -> Iterator[Entry]:
     try:
-        if isinstance(root.filesystem, fs.LocalFileSystem):
-            # Unlike pyarrow, scandir streams, stats nothing, and shows a broken link, which must not pass unnoticed.
-            with os.scandir(path) as entries:
-                yield from (_Entry(entry.name, entry.is_dir(), None) for entry in entries)
-        else:
-            for info in root.filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True)):
-                yield _Entry(info.base_name, info.type == fs.FileType.Directory, info.size)
-    except (FileNotFoundError, NotADirectoryError):
-        return
+        yield from entries(source.root, folder)
     except OSError as error:
-        raise OSError(f"source {source.name!r}: cannot list {path}: {error}. Check its permissions.") from None
+        raise OSError(f"source {source.name!r}: {error}") from None
 
 
-def _size(root: Location, path: str, entry: _Entry) -> int:
+def _size(root: Location, path: str, entry: Entry) -> int:
     if entry.size is not None:
         return entry.size
     try:

@@ -8,12 +8,17 @@ from dataclasses import dataclass
 
 MAX_NAMES_PER_LEVEL = 8
 _EXTENSION = re.compile(r"\.[A-Za-z0-9]+\Z")
+_CHOICES = re.compile(r"[^|{}*]+(\|[^|{}*]+)+")
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir"})
 
 
 def normal(text: str) -> str:
     """macOS stores an accent apart from its letter, and editors type the two as one."""
     return unicodedata.normalize("NFC", text)
+
+
+def is_litter(entry: str) -> bool:
+    return entry.startswith(".") or entry.lower() in _LITTER
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,14 @@ class Level:
     texts: tuple[str, ...]
     names: tuple[str, ...]
     is_file: bool
+    choices: tuple[tuple[str, ...], ...]
+    """For each name, the values that it may have, in lower case. Empty if it may have any."""
+    is_deep: bool = False
+    """Whether its one name stands for any number of folders."""
 
     def match(self, entry: str, known: Mapping[str, str]) -> dict[str, str] | None:
         """`known` with the names that this entry of a folder adds, or None if it does not match."""
-        if self.names and (entry.lower() in _LITTER or (entry.startswith(".") and not self.texts[0].startswith("."))):
+        if self.names and is_litter(entry) and not self.texts[0].startswith("."):
             return None
         entry, ending = normal(entry), self.texts[-1]
         if self.is_file and (extension := _EXTENSION.search(ending)):
@@ -52,8 +61,12 @@ class Level:
         elif index == len(self.names) - 1:
             stops = [len(entry) - len(after)]
         else:
-            stops = list(range(start + 1, len(entry)))
+            # Elsewhere the text that follows cannot start.
+            stops = [stop for stop in range(start + 1, len(entry)) if entry[stop] == after[0]]
+        choices = self.choices[index]
         for stop in stops:
+            if choices and entry[start:stop].lower() not in choices:
+                continue
             if stop > start and entry.startswith(after, stop):
                 bound = values | {name: entry[start:stop]}
                 if (found := self._bind(entry, stop + len(after), index + 1, bound, dead_ends)) is not None:
@@ -73,7 +86,14 @@ class Pattern:
 
     def fill(self, values: Mapping[str, str]) -> str:
         """The path that these values stand for. A name with no value stays in its braces."""
-        return self.text.format_map({name: values.get(name, f"{{{name}}}") for name in self.names})
+        parts = (
+            level.texts[0]
+            + "".join(
+                values.get(name, f"{{{name}}}") + text for name, text in zip(level.names, level.texts[1:], strict=True)
+            )
+            for level in self.levels
+        )
+        return "/".join(filter(None, parts))
 
 
 def parse_pattern(text: str, *, where: str) -> Pattern:
@@ -84,26 +104,35 @@ def parse_pattern(text: str, *, where: str) -> Pattern:
             "Set `root` to a folder above all the source's files, and write the pattern from there."
         )
     levels = [_parse_level(part, at == len(parts) - 1, f"{where}: {text!r}") for at, part in enumerate(parts)]
+    if sum(level.is_deep for level in levels) > 1:
+        raise ValueError(f"{where}: {text!r} has two names of any depth, so a path could fit in two ways. Keep one.")
     return Pattern("/".join(parts), tuple(levels))
 
 
 def _parse_level(part: str, is_file: bool, where: str) -> Level:
-    remedy = "Write a name as {frame}, and a brace that is part of a file's name twice."
+    remedy = (
+        "Write a name as {frame}, one with a choice of values as {split:train|val}, any number of folders as "
+        "{folder:**}/, and a brace that is part of a file's name twice."
+    )
     try:
         pieces = list(string.Formatter().parse(part))
     except ValueError:
         raise ValueError(f"{where} has an unmatched brace. {remedy}") from None
-    texts, names = [""], list[str]()
+    texts, names, choices = [""], list[str](), list[tuple[str, ...]]()
     for literal, name, spec, conversion in pieces:
         texts[-1] += literal
         if name is None:
             continue
-        if not name.isidentifier() or spec or conversion:
+        if name.isidentifier() and part == f"{{{name}:**}}" and not is_file:
+            return Level(("", ""), (name,), False, ((),), is_deep=True)
+        # One value alone is more likely a format, such as 06d, than a choice.
+        if not name.isidentifier() or (spec and not _CHOICES.fullmatch(spec)) or conversion:
             raise ValueError(f"{where} has something other than a plain name in braces. {remedy}")
         if names and not texts[-1]:
             raise ValueError(f"{where} has nothing between {{{names[-1]}}} and {{{name}}}. Use one name for both.")
         names.append(name)
         texts.append("")
+        choices.append(tuple(spec.lower().split("|")) if spec else ())
     if len(names) > MAX_NAMES_PER_LEVEL:
         raise ValueError(f"{where} has more than {MAX_NAMES_PER_LEVEL} names between two slashes. Join some of them.")
-    return Level(tuple(texts), tuple(names), is_file)
+    return Level(tuple(texts), tuple(names), is_file, tuple(choices))

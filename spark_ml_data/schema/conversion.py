@@ -1,0 +1,167 @@
+"""How a file's stored values become a field's, at ingest or as the loader decodes a file in place."""
+
+import dataclasses
+import functools
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_ml_data.schema import files
+from spark_ml_data.schema.fields import Field, Kind
+from spark_ml_data.schema.limits import damaged
+from spark_ml_data.schema.pixels import file_values, mask_ids, one_channel, unscaled
+
+COLOURS = "colours"
+"""The packing of a mask whose classes are told by colour, be the file RGB, grey or of a palette."""
+DEFERRED_MAGIC = b"SMDe"
+_DEFERRED_VERSION = 1
+_UNMAPPED_LISTED = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """The steps from a stored value to a field's, in the order in which they apply."""
+
+    packing: str | None = None
+    """How 8-bit channels make one number: `bgra_float32`, or R x 65536 + G x 256 + B for `rgb_uint24` and COLOURS."""
+    invalid: tuple[float, ...] = ()
+    """Stored values that mean unknown."""
+    offset: float = 0
+    divide_by: float | None = None
+    """A value is (stored + offset) / divide_by."""
+    from_depth: float | None = None
+    """Focal length in pixels x baseline, where that value is a depth and the field a disparity."""
+    classes: tuple[tuple[int, int], ...] | None = None
+    """Pairs of a stored value and its class id."""
+    otherwise: int | None = None
+    """The class id of every other stored value. Without one, they are ignored and counted."""
+
+    @property
+    def changes_values(self) -> bool:
+        return any(getattr(self, step.name) != step.default for step in dataclasses.fields(Conversion))
+
+
+def converted(data: memoryview, field: Field, steps: Conversion) -> tuple[np.ndarray, dict[str, int]]:
+    """A label file's [1, H, W] values, and the pixels of each stored value that `classes` has no class for."""
+    if steps.packing == COLOURS and files.format_of(data) != "jpeg":
+        values = files.decode_file(data, as_numbers=False)
+        stored = _unpack(values[[0, 0, 0]] if len(values) < 3 else values, COLOURS)
+    else:
+        values = file_values(data, field)
+        stored = _unpack(values, steps.packing) if steps.packing else one_channel(values, field)
+    if field.kind is Kind.MASK:
+        return _class_ids(stored, field, steps)
+    if stored.dtype.kind != "f" and steps.divide_by is None:
+        raise unscaled(stored, field)
+    # Packed bytes can spell signalling NaNs, and a depth of 0 is divided by before it is set aside.
+    with np.errstate(all="ignore"):
+        if stored.dtype.kind == "u" and stored.itemsize <= 2:
+            # Each possible value is converted once, rather than each pixel.
+            return _measures(np.arange(int(stored.max()) + 1), steps).take(stored), {}
+        return _measures(stored, steps), {}
+
+
+def _is_invalid(stored: np.ndarray, steps: Conversion) -> np.ndarray:
+    found = np.zeros(stored.shape, bool)
+    for value in steps.invalid:
+        found |= np.isnan(stored) if math.isnan(value) else stored == value
+    return found
+
+
+def _class_ids(stored: np.ndarray, field: Field, steps: Conversion) -> tuple[np.ndarray, dict[str, int]]:
+    # A mask is long runs of one value, and sorting the runs is far cheaper than sorting the pixels.
+    flat = stored.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    lengths = np.diff(starts, append=flat.size)
+    values, index = np.unique(flat[starts], return_inverse=True)
+    invalid = _is_invalid(values, steps)
+    ids, unmapped = values, Counter[str]()
+    if steps.classes is not None:
+        classes = dict(steps.classes)
+        other = field.ignore if steps.otherwise is None else steps.otherwise
+        ids = np.array([classes.get(value, other) for value in values.tolist()])
+        if steps.otherwise is None:
+            pixels = np.bincount(index, lengths)
+            for value, count in zip(values[~invalid].tolist(), pixels[~invalid].tolist(), strict=True):
+                if value not in classes:
+                    unmapped[_spelled(value, steps)] = int(count)
+    ids = mask_ids(np.where(invalid, np.array([field.ignore]), ids))
+    listed = dict(unmapped.most_common(_UNMAPPED_LISTED))
+    if len(unmapped) > len(listed):
+        listed["others"] = unmapped.total() - sum(listed.values())
+    return ids[index].repeat(lengths).reshape(stored.shape), listed
+
+
+def _spelled(value: float, steps: Conversion) -> str:
+    """As a key of `classes`."""
+    if steps.packing == COLOURS:
+        return ",".join(map(str, int(value).to_bytes(3, "big")))
+    return str(value).removesuffix(".0")
+
+
+def _measures(stored: np.ndarray, steps: Conversion) -> np.ndarray:
+    unknown = _is_invalid(stored, steps)
+    # In float64, so that the result is rounded once.
+    result = stored.astype(np.float64)
+    if steps.offset:
+        result += steps.offset
+    if steps.divide_by is not None:
+        result /= steps.divide_by
+    if steps.from_depth is not None:
+        unknown |= (result <= 0) | np.isinf(result)
+        np.divide(steps.from_depth, result, out=result)
+    result[unknown] = np.nan
+    return result.astype(np.float32)
+
+
+def _unpack(values: np.ndarray, packing: str) -> np.ndarray:
+    order = (2, 1, 0, 3) if packing == "bgra_float32" else (2, 1, 0)
+    if values.dtype != np.uint8 or len(values) < len(order):
+        if packing == COLOURS:
+            raise ValueError(f"its values are {values.dtype}, and `classes` lists 8-bit colours. Map ids instead.")
+        raise ValueError(
+            f"packing {packing} needs {len(order)} channels of uint8, and it has {len(values)} of {values.dtype}. "
+            "Correct or remove `packing`."
+        )
+    packed = np.zeros((*values.shape[1:], 4), np.uint8)
+    for byte, channel in enumerate(order):
+        packed[..., byte] = values[channel]
+    return packed.view("<f4" if packing == "bgra_float32" else "<i4").transpose(2, 0, 1)
+
+
+@functools.lru_cache(maxsize=256)
+def deferred_header(steps: Conversion) -> bytes:
+    """Put before a file's bytes, it makes a cell that is converted as it is decoded. Empty if there is no step."""
+    if not steps.changes_values:
+        return b""
+    text = json.dumps({step.name: getattr(steps, step.name) for step in dataclasses.fields(Conversion)}).encode()
+    return DEFERRED_MAGIC + bytes([_DEFERRED_VERSION]) + len(text).to_bytes(4, "little") + text
+
+
+def split_deferred(cell: memoryview) -> tuple[memoryview, Conversion | None]:
+    """The file in a cell, and the steps that its header asks for, if it has one."""
+    if cell[:4] != DEFERRED_MAGIC:
+        return cell, None
+    end = 9 + int.from_bytes(cell[5:9], "little")
+    if cell[4:5] != bytes([_DEFERRED_VERSION]) or end > len(cell):
+        raise damaged("cell", "its conversion is of another version, or has no end")
+    return cell[end:], _parse_steps(cell[9:end].tobytes())
+
+
+@functools.lru_cache(maxsize=256)
+def _parse_steps(text: bytes) -> Conversion:
+    try:
+        steps = json.loads(text)
+        classes, otherwise = steps["classes"], steps["otherwise"]
+        return Conversion(
+            packing=steps["packing"],
+            invalid=tuple(map(float, steps["invalid"])),
+            classes=None if classes is None else tuple((int(stored), int(id_)) for stored, id_ in classes),
+            otherwise=None if otherwise is None else int(otherwise),
+            **{key: float(steps[key]) for key in ("offset", "divide_by", "from_depth") if steps[key] is not None},  # type: ignore[arg-type]
+        )
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise damaged("cell", f"its conversion cannot be read: {error}") from error

@@ -1,0 +1,86 @@
+"""The presets in this folder's YAML files, and which of a preset's layouts a root has."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from spark_ml_data.sources.documents import parse_yaml
+
+Files = dict[str, dict[str, Any]]
+"""The options of each field's file, as in a config."""
+
+_KINDS = {"left": "image", "right": "image", "image": "image", "disparity": "disparity"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One way in which a dataset lies below a root."""
+
+    under: str
+    """The folders between the root and the patterns: empty, or ending in a slash."""
+    files: Files
+
+    def pattern(self, field: str) -> str:
+        return f"{self.under}{self.files[field]['path']}"
+
+    @property
+    def required(self) -> list[str]:
+        return [field for field, options in self.files.items() if not options.get("optional")]
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    title: str
+    fields: Files
+    options: dict[str, Any]
+    """The keys of a source, other than `root` and `files`."""
+    layouts: tuple[Layout, ...]
+
+    def placements(self) -> Iterator[Layout]:
+        """Each layout, for a root at the dataset's top and for one at each folder on the way down to its files."""
+        for layout in self.layouts:
+            folders = layout.under.split("/")
+            for start in range(len(folders)):
+                yield Layout("/".join(folders[start:]), layout.files)
+
+    def fit(self, has: Callable[[str], bool], overridden: Mapping[str, Any]) -> Layout:
+        """The first placement with all its required files or, failing that, the one whose fault is the clearest."""
+        partial = None
+        for layout in self.placements():
+            wanted = [field for field in layout.required if field not in overridden] or layout.required
+            if has(layout.pattern(wanted[0])):
+                if all(has(layout.pattern(field)) for field in wanted[1:]):
+                    return layout
+                partial = partial or layout
+        return partial or self.layouts[0]
+
+
+def file_options(entry: Any) -> dict[str, Any]:
+    """A file's entry in its long form."""
+    return dict(entry) if isinstance(entry, Mapping) else {"path": entry}
+
+
+@functools.cache
+def catalogue() -> dict[str, Preset]:
+    presets = {}
+    for file in resources.files(__package__).iterdir():
+        if file.name.endswith(".yaml"):
+            for name, entry in parse_yaml(file.read_bytes(), where=file.name).items():
+                presets[name] = _preset(name, **entry)
+    return dict(sorted(presets.items()))
+
+
+def _preset(
+    name: str, *, title: str, files: Files, fields: Any = None, under: str = "", layouts: Any = (), **options: Any
+) -> Preset:
+    def layout(under: str = under, **changes: Files) -> Layout:
+        changed = changes.get("files", {})
+        merged = {field: file_options(files[field]) | file_options(changed.get(field, {})) for field in files}
+        return Layout(under and f"{under}/", merged)
+
+    declared = fields or {}
+    kinds = {field: {"kind": _KINDS.get(field, "mask"), **declared.get(field, {})} for field in (*files, *declared)}
+    return Preset(name, title, kinds, options, (layout(), *(layout(**changes) for changes in layouts)))

@@ -1,0 +1,147 @@
+"""From a config with presets to the same config written out."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from spark_ml_data.sources.encodings import IGNORE
+from spark_ml_data.sources.presets.catalogue import Files, Preset, catalogue, file_options
+
+Has = Callable[[Any, str], bool]
+"""Whether a file below a root, given as the config has it, matches a pattern."""
+
+
+@dataclass(frozen=True)
+class _Expanded:
+    source: dict[str, Any]
+    fields: Files
+    own_classes: list[str]
+    """The fields whose `classes` are the preset's."""
+
+
+def expand_presets(document: Any, *, where: str, has: Has | None = None) -> Any:
+    """A new document with no `preset` in it. Whatever else is wrong with it is left for the config's checks.
+
+    `has` chooses among a preset's layouts, and drops the optional files that a root lacks. Without it, each preset
+    gives its first layout whole.
+    """
+    sources = document.get("sources") if isinstance(document, Mapping) else None
+    if not isinstance(sources, Mapping) or not isinstance(declared := document.get("fields") or {}, Mapping):
+        return document
+    expanded = {
+        name: _expand(options, has, f"{where}: source {name!r}")
+        for name, options in sources.items()
+        if isinstance(options, Mapping) and "preset" in options
+    }
+    if not expanded:
+        return document
+    fields = dict(declared)
+    for name, one in expanded.items():
+        fields = _with_fields(fields, one.fields, declared, f"{where}: source {name!r}")
+    for one in expanded.values():
+        for field in one.own_classes:
+            options = one.source["files"][field]
+            _name_classes(options, fields[field].get("names"), one.fields[field]["names"])
+    written = {name: expanded[name].source if name in expanded else options for name, options in sources.items()}
+    return {"fields": fields} | dict(document) | {"fields": fields, "sources": written}
+
+
+def _preset(name: Any, where: str) -> Preset:
+    presets = catalogue()
+    if not isinstance(name, str) or name not in presets:
+        guess = "".join(f" Is {near!r} meant?" for near in difflib.get_close_matches(str(name).lower(), presets, 1))
+        raise ValueError(f"{where}: there is no preset {name!r:.60}.{guess} Presets: {', '.join(presets)}.")
+    return presets[name]
+
+
+def _section(options: dict[str, Any], key: str, where: str) -> dict[str, Any]:
+    section = options.pop(key, None) or {}
+    if not isinstance(section, Mapping):
+        raise ValueError(f"{where}: {key} is {section!r:.60}. Give it lines of the form `name: ...`.")
+    return dict(section)
+
+
+def _expand(given: Mapping[str, Any], has: Has | None, where: str) -> _Expanded:
+    options = dict(given)
+    preset = _preset(options.pop("preset"), where)
+    if options.get("root") is None:
+        raise ValueError(f"{where}: the key 'root' is missing. Add the folder of your copy of {preset.title}.")
+    rename, changes, tags = (_section(options, key, where) for key in ("rename", "files", "tags"))
+    names = {field: rename.get(field, field) for field in preset.fields}
+    if rename.keys() - names.keys() or len({new for new in names.values() if isinstance(new, str)}) < len(names):
+        raise ValueError(f"{where}: rename is {rename!r:.80}. Give names of their own to any of: {', '.join(names)}.")
+
+    changed = {field: changes[new] for field, new in names.items() if new in changes}
+    moved = {field: entry for field, entry in changed.items() if entry is None or "path" in file_options(entry)}
+    found = partial(has, options["root"]) if has else lambda pattern: True
+    layout = preset.fit(found, moved)
+    # Where nothing is found the root is wrong, and ingest says so. That is no reason to drop a field.
+    is_there = any(found(layout.pattern(field)) for field in layout.required) or bool(moved)
+    files: dict[str, Any] = {}
+    for field, own in layout.files.items():
+        if field in changed or not own.get("optional") or not is_there or found(layout.pattern(field)):
+            files[names[field]] = own | {"path": layout.pattern(field)}
+    for field, entry in changes.items():
+        if entry is None:
+            if files.pop(field, None) is None:
+                raise ValueError(f"{where}: files drops {field!r}, which is not among: {', '.join(names.values())}.")
+            continue
+        change = file_options(entry)
+        path = change.get("path")
+        if isinstance(path, str) and layout.under and not found(path) and found(layout.under + path):
+            change["path"] = layout.under + path
+        files[field] = {key: value for key, value in (files.get(field, {}) | change).items() if value is not None}
+
+    source = {**preset.options, **options, "tags": preset.options.get("tags", {}) | tags, "files": files}
+    if "first" in preset.options and "first" not in options:
+        source["first"] = first = names[preset.options["first"]]
+        if first not in files or files[first].get("optional"):
+            del source["first"]
+    fields = {new: preset.fields[field] for field, new in names.items() if new in files or field not in layout.files}
+    own_classes = [
+        names[field]
+        for field, own in layout.files.items()
+        if "classes" in own and files.get(names[field], {}).get("classes") is own["classes"]
+    ]
+    return _Expanded(source, fields, own_classes)
+
+
+def _with_fields(fields: dict[str, Any], added: Files, declared: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """What the config declares wins. Else the names of several presets' classes are joined, in order."""
+    order, fields, place = list(fields), dict(fields), 0
+    for name, own in added.items():
+        if name not in fields:
+            # Each goes after the one before it, so that a declared mask does not become a source's first field.
+            order.insert(place, name)
+        place = order.index(name) + 1
+        known = fields.get(name) or {}
+        known = dict(known) if isinstance(known, Mapping) else {"kind": known}
+        if known.get("kind", own["kind"]) != own["kind"]:
+            raise ValueError(
+                f"{where}: its preset's field {name!r} is of kind '{own['kind']}', not {known['kind']!r}. "
+                f"Correct the kind, or add `rename: {{{name}: ...}}` to the source."
+            )
+        fields[name] = own | known
+        if "names" in own and not (isinstance(declared.get(name), Mapping) and "names" in declared[name]):
+            fields[name]["names"] = list(dict.fromkeys([*known.get("names", ()), *own["names"]]))
+    return {name: fields[name] for name in order}
+
+
+def _name_classes(options: dict[str, Any], names: Any, usual: list[str]) -> None:
+    """Fits a preset's `classes` to the field's names.
+
+    A class that the dataset's benchmark leaves out is ignored. One that only the config leaves out loses its mapping,
+    so that ingest reports it, in case the name was misspelt.
+    """
+
+    def label(choices: Any) -> str | int | None:
+        choices = choices if isinstance(choices, list) else [choices]
+        if not isinstance(names, list | tuple):
+            return next((usual.index(name) for name in choices if name in usual), IGNORE)
+        missing = None if any(name in usual for name in choices) else IGNORE
+        return next((name for name in choices if name in names), missing)
+
+    labels = {stored: label(choices) for stored, choices in options["classes"].items()}
+    options["classes"] = {stored: name for stored, name in labels.items() if name is not None} or {-1: IGNORE}
