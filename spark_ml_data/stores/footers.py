@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spark_ml_data.schema.fields import METADATA_KEY
@@ -17,6 +18,10 @@ SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 # On a column of a table's schema: how files know it, where they do not use its name.
 PHYSICAL_NAME_KEY = b"physical_name"
 FIELD_ID_KEY = b"PARQUET:field_id"
+
+_MICROSECONDS_A_DAY = 86_400_000_000
+_JULIAN_DAY_ZERO = -2_440_588 * _MICROSECONDS_A_DAY
+_UNSIGNED_EXCESS = (2**32 * _MICROSECONDS_A_DAY + 2**64 // 1000) % 2**64
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +70,12 @@ class Footer:
             self.columns[column.name] = column
             self.leaves[column.name] = range(first, first := first + count_leaves(column.type))
         self._mapped = mapping is not None
+        self._int96 = {
+            name
+            for name, column in self.columns.items()
+            if pa.types.is_timestamp(column.type)
+            and self.metadata.schema.column(self.leaves[name][0]).physical_type == "INT96"
+        }
 
     def read(self, groups: Sequence[int], columns: Sequence[str]) -> list[pa.ChunkedArray]:
         """These columns, which the file has, of whole row groups."""
@@ -77,10 +88,27 @@ class Footer:
             coerce_int96_timestamp_unit="us",
         )
         leaves = [leaf for name in columns for leaf in self.leaves[name]]
-        arrays = reader.read_row_groups(groups, column_indices=leaves, use_threads=False).columns
+        try:
+            arrays = reader.read_row_groups(groups, column_indices=leaves, use_threads=False).columns
+        finally:
+            if self._handle is not None and self._file.modified is not None:
+                self._check_remote(self._file.modified)
+        if self._int96:
+            arrays = [
+                _signed(array) if name in self._int96 else array for name, array in zip(columns, arrays, strict=True)
+            ]
         if self._mapped:
             return [_viewed(array, self.columns[name].type) for name, array in zip(columns, arrays, strict=True)]
         return arrays
+
+    def _check_remote(self, modified: int) -> None:
+        """A kept handle would go on reading a rewritten object at the old offsets."""
+        now = self._location.filesystem.get_file_info(self._location.path)
+        # A listing may give fractions of a second, where a request for one object does not.
+        if not now.is_file:
+            raise FileNotFoundError(self._location.url)
+        if now.size != self._file.size or abs((now.mtime_ns or modified) - modified) >= 10**9:
+            raise ValueError(f"{self._location} has changed since the dataset was opened. Open it again.")
 
     def _open(self) -> pa.NativeFile:
         handle = self._location.filesystem.open_input_file(self._location.path)
@@ -93,6 +121,15 @@ class Footer:
         if watched and os.stat(self._location.path).st_mtime_ns != self._file.modified:
             raise ValueError(f"{self._location} has changed since the dataset was opened. Open it again.")
         return handle
+
+
+def _signed(times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Spark's INT96 wraps round to a negative day and time in the far future, and Arrow reads both as unsigned."""
+    values = times.cast(pa.int64())
+    wrapped = pc.less(values, _JULIAN_DAY_ZERO)
+    if not pc.any(wrapped).as_py():
+        return times
+    return pc.if_else(wrapped, pc.subtract(values, _UNSIGNED_EXCESS), values).cast(times.type)
 
 
 def count_leaves(type: pa.DataType) -> int:

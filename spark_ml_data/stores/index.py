@@ -20,9 +20,10 @@ MIXED = -1
 """In place of a source, for a row group whose footer does not show that it has just one."""
 BLOCK_COLUMNS = ("file", "group", "rows", "nbytes", "source")
 
-_VALUE_BYTES = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 4}
+_VALUE_BYTES = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8, "BYTE_ARRAY": 0}
 _SAMPLED_SOURCES = 16
 _SAMPLED_WIDTHS = 4
+_SAMPLED_EMPTIES = 2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -161,7 +162,7 @@ class _Tally:
         for leaf, sampled, width, required in self._leaves:
             chunk = group.column(leaf)
             values = chunk.num_values
-            nbytes += max(chunk.total_uncompressed_size, values * width)
+            nbytes += max(chunk.total_uncompressed_size, values * (width or 4) + (0 if width else _text_bytes(chunk)))
             if sampled is None and (required or not self._clean[leaf]):
                 continue
             statistics = chunk.statistics
@@ -173,6 +174,9 @@ class _Tally:
                 # With no count of nulls, the bytes tell a row group that has values from one that has none.
                 per_row = (values - (nulls or 0)) / max(rows - (nulls or 0), 1)
                 sampler.offer(sampled, block, (leaf, per_row, nulls is None and _has_bulk(chunk)), _SAMPLED_WIDTHS)
+            elif sampled is not None and width:
+                # Statistics count an empty list of numbers as a null.
+                sampler.offer(sampled, block, block, _SAMPLED_EMPTIES)
         return nbytes
 
     def columns(self, file: DataFile) -> list[pa.Field]:
@@ -196,6 +200,14 @@ def _as_declared(declared: Iterable[pa.Field], found: Iterable[pa.Field]) -> lis
 def _kind_of(column: pa.Field) -> dict[str, bytes] | None:
     kind = (column.metadata or {}).get(METADATA_KEY.encode())
     return {METADATA_KEY: kind} if kind else None
+
+
+def _text_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """A guess at the strings that a dictionary stores once, from the two that statistics show."""
+    statistics = chunk.statistics if chunk.has_dictionary_page else None
+    if statistics is None or not statistics.has_min_max:
+        return 0
+    return statistics.num_values * (len(statistics.min_raw) + len(statistics.max_raw)) // 2
 
 
 def _has_bulk(chunk: pq.ColumnChunkMetaData) -> bool:

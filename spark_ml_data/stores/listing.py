@@ -21,6 +21,7 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # A name with a UUID in it, as Spark gives, is never used again for other rows.
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PART = re.compile(r"\d+_\d+(_copy_\d+)?|part-[^.]+")
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
 
@@ -45,8 +46,7 @@ def visible_files(folder: Location) -> list[DataFile]:
     """The files that Spark would read, in the order of their names."""
     files = []
     for info in entries(folder, recursive=True):
-        # Some of fsspec's file systems answer with a leading slash that they were not given.
-        path = info.path.lstrip("/").removeprefix(folder.path.strip("/")).lstrip("/")
+        path = folder.relative(info.path)
         parts = path.split("/")
         hidden = next((depth for depth, part in enumerate(parts) if is_hidden(part)), None)
         if hidden and parts[hidden] in (OWN_FOLDER, DELTA_FOLDER):
@@ -73,7 +73,9 @@ def parquet_only(folder: Location, files: Sequence[DataFile]) -> tuple[list[Data
         if suffix in by_suffix:
             return by_suffix[suffix]
         location = file.locate(folder)
-        found = retried(location, lambda: location.filesystem.open_input_file(location.path).read(4) == b"PAR1")
+        start = retried(location, lambda: location.filesystem.open_input_file(location.path).read(4))
+        is_cut_short = b"PAR1".startswith(start) and _PART.fullmatch(location.name) is not None
+        found = start == b"PAR1" or is_cut_short
         if suffix:
             by_suffix[suffix] = found
         return found

@@ -50,6 +50,11 @@ class Location:
         """For Spark's file readers, which would take brackets and stars in `spark_url` for a glob."""
         return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.spark_url)
 
+    def relative(self, path: str) -> str:
+        """The part below this folder of a path that `filesystem` listed."""
+        # Some of fsspec's file systems answer with a leading slash that they were not given.
+        return path.lstrip("/").removeprefix(self.path.strip("/")).lstrip("/")
+
     def __truediv__(self, relative: str) -> "Location":
         def below(parent: str) -> str:
             return f"{parent.rstrip('/')}/{relative}"

@@ -10,11 +10,13 @@ from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.base import Store, fingerprint_of
 from spark_ml_data.stores.classes import named, with_same_names
 from spark_ml_data.stores.footers import DataFile
+from spark_ml_data.stores.foreign import table_files
 from spark_ml_data.stores.index import build_index
 from spark_ml_data.stores.listing import DELTA_FOLDER, kind_of, name_some, warn_of_others, with_partitions
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.manifest import Manifest
 from spark_ml_data.stores.parquet import ParquetStore
+from spark_ml_data.stores.petastorm.store import open_petastorm
 from spark_ml_data.stores.retries import retried
 from spark_ml_data.stores.snapshot import take_snapshot
 from spark_ml_data.stores.spark_structs import converted
@@ -53,8 +55,9 @@ def open_store(root: Location, *, version: int | None, source_column: str | None
         warnings.warn(
             f"{root} has a _temporary folder: a write is under way or failed, so rows may be missing.", stacklevel=3
         )
+    files = with_partitions(table_files(root, snapshot.unlisted, snapshot.others))
     warn_of_others(root, snapshot.others)
-    return _open_files(root, with_partitions(snapshot.unlisted), source_column, fields)
+    return open_petastorm(root, files, source_column, fields) or _open_files(root, files, source_column, fields)
 
 
 def open_manifest(
