@@ -1,0 +1,149 @@
+"""Which files a path, a folder or a glob means, and reading their bytes."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from spark_ml_data.stores.footers import DataFile
+from spark_ml_data.stores.listing import by_name, entries, is_hidden, name_some
+from spark_ml_data.stores.locations import Location, locate
+from spark_ml_data.stores.recordio.mapping import can_map, mapped
+from spark_ml_data.stores.retries import retried
+
+Path = str | os.PathLike[str] | Location
+
+UNFINISHED = "_unfinished-"
+"""Starts the name of a marker that lies beside numbered files while they are put in place. Their stem follows."""
+
+_COMPANIONS = (".idx", ".lst")
+_SUFFIXES = (".rec", ".recordio")
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class Damage(ValueError):
+    """Bytes that are not what the format says, at an offset of the file being read."""
+
+    def __init__(self, offset: int, what: str) -> None:
+        super().__init__(offset, what)
+        self.offset, self.what = offset, what
+
+
+@dataclass(frozen=True)
+class RecordFile:
+    location: Location
+    size: int
+    modified: int | None
+
+    def read(self, offset: int, nbytes: int) -> memoryview:
+        """The caller has checked that the file had these bytes when it was listed."""
+        data = retried(self.location, lambda: self._read(offset, nbytes))
+        if data is None:
+            raise ValueError(
+                f"{self.location} has changed since it was opened, with {self.size:,} bytes. Open it again."
+            )
+        return memoryview(data).cast("B")
+
+    def _read(self, offset: int, nbytes: int) -> pa.Buffer | None:
+        path, may_map = self.location.path, self.location.is_local and can_map(self.location.path)
+        with pa.OSFile(path) if may_map else self.location.filesystem.open_input_file(path) as file:
+            if file.size() != self.size:
+                return None
+            if may_map and (data := mapped(file.fileno(), offset, nbytes)) is not None:
+                return data
+            file.seek(offset)
+            data = file.read_buffer(nbytes)
+        if len(data) < nbytes:
+            raise OSError(f"{len(data):,} of the {nbytes:,} bytes at offset {offset} came")
+        return data
+
+    def damaged(self, damage: Damage) -> ValueError:
+        return ValueError(f"{self.location}, at offset {damage.offset}: {damage.what}")
+
+
+class Lookahead:
+    """Many small reads at rising offsets, served from few large ones."""
+
+    def __init__(self, file: RecordFile, nbytes: int) -> None:
+        self._file, self._nbytes = file, nbytes
+        self._start, self._data = 0, memoryview(b"")
+
+    def read(self, offset: int, nbytes: int) -> memoryview:
+        """Fewer bytes than asked for where the file ends."""
+        if not self._start <= offset <= self._start + len(self._data) - nbytes:
+            self._start, self._data = offset, self._file.read(offset, min(self._nbytes, self._file.size - offset))
+        return self._data[offset - self._start : offset - self._start + nbytes]
+
+
+def find_files(paths: Path | Sequence[Path], storage_options: Mapping[str, Any] | None) -> list[RecordFile]:
+    """Each file once, in the order of the names, so that ranks agree however each came by its list."""
+    given = [paths] if isinstance(paths, str | os.PathLike | Location) else list(paths)
+    if not given:
+        raise ValueError("the list of RecordIO files is empty. Give a file, a folder, a glob or a list of those.")
+    found = {file.location.url: file for path in given for file in _expand(locate(path, storage_options))}
+    return sorted(found.values(), key=lambda file: by_name(DataFile(file.location.url, 0)))
+
+
+def parent_of(location: Location) -> Location:
+    def above(text: str) -> str:
+        return text.rpartition("/")[0] or "/"
+
+    return replace(location, path=above(location.path), url=above(location.url), spark_url=above(location.spark_url))
+
+
+def stat(location: Location) -> pafs.FileInfo:
+    return retried(location, lambda: location.filesystem.get_file_info(location.path))
+
+
+def _expand(location: Location) -> list[RecordFile]:
+    info = stat(location)
+    if info.is_file:
+        if location.name.endswith(_COMPANIONS):
+            raise ValueError(f"{location} only lists records. Name the .rec file, and its .idx is found beside it.")
+        return [RecordFile(location, info.size, info.mtime_ns)]
+    if info.type == pafs.FileType.Directory:
+        files = list(_matches(location, ["*"]))
+        # A downloaded dataset has a README or a label list beside its records.
+        files = [file for file in files if file.location.name.endswith(_SUFFIXES)] or files
+        if not files:
+            raise FileNotFoundError(
+                f"{location} holds no file. For those in folders below it, give {location}/**/*.rec."
+            )
+        return files
+    if not _WILDCARD.search(location.path):
+        raise FileNotFoundError(f"{location} does not exist. Give a RecordIO file, a folder of them, or a glob.")
+    folder, parts = location, list[str]()
+    while _WILDCARD.search(folder.path) and stat(folder).type != pafs.FileType.Directory:
+        folder, parts = parent_of(folder), [folder.name, *parts]
+    files = list(_matches(folder, parts))
+    if not files:
+        there = name_some(sorted(entry.base_name for entry in entries(folder))) or "nothing"
+        raise FileNotFoundError(f"no file matches {location}. In {folder} there is {there}. Correct the pattern.")
+    return files
+
+
+def _matches(folder: Location, parts: list[str]) -> Iterator[RecordFile]:
+    part, rest = parts[0], parts[1:]
+    if part == "**":
+        yield from _matches(folder, rest or ["*"])
+    found = entries(folder)
+    names = {entry.base_name for entry in found}
+    for entry in found:
+        name = entry.base_name
+        if is_hidden(name) or not fnmatch.fnmatchcase(name, part):
+            continue
+        if entry.type == pafs.FileType.Directory:
+            if rest or part == "**":
+                yield from _matches(folder / name, parts if part == "**" else rest)
+        elif entry.is_file and not rest and not name.endswith(_COMPANIONS):
+            if UNFINISHED + name.rpartition("-")[0] in names:
+                raise FileNotFoundError(
+                    f"{folder / name} is part of a write that has not finished, so rows may be missing. Wait for it, "
+                    "or run it again with mode='overwrite'."
+                )
+            yield RecordFile(folder / name, entry.size, entry.mtime_ns)
