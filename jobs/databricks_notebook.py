@@ -47,7 +47,7 @@ display(spark.read.format("delta").load(table).groupBy("source").agg({"disparity
 
 # MAGIC %md
 # MAGIC ## Train
-# MAGIC The converter is pinned to one version of the table and holds no rows, so it travels to each rank as an argument.
+# MAGIC The converter is pinned to one table version and holds no rows, so it travels to each rank as an argument.
 # MAGIC There its loader finds the rank, reads that rank's shard without Spark, and draws evenly from the sources.
 
 # COMMAND ----------

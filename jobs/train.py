@@ -7,6 +7,7 @@ python jobs/train.py URL
 
 import argparse
 import sys
+import textwrap
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -42,6 +43,8 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--seed", type=int, default=0)
     options = parser.parse_args(argv)
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device is cuda, but torch finds no GPU; give --device cpu")
     if not 0 <= options.validation < 1:
         parser.error(f"--validation is {options.validation}; give a share from 0 up to, but not including, 1")
     for name in ("max_steps", "max_disparity", "classes", "checkpoint_every"):
@@ -55,7 +58,9 @@ class Training:
 
     def __init__(self, options: argparse.Namespace, ranks: Ranks, stack: ExitStack) -> None:
         self.options, self.ranks = options, ranks
-        table, source_column = data.open_table(options.url, options.source_column)
+        # Ranks that each opened the table could get different versions of it, were it written to meanwhile.
+        opened = data.open_table(options.url, options.source_column) if ranks.rank == 0 else None
+        table, source_column = ranks.from_first(opened)
         self.columns = columns = data.find_columns(table.schema, options.columns, source_column)
         self.sources = list(table.sources) if columns.source else ["all"]
         train, held_out = data.split(table, columns, options.validation, options.split_by)
@@ -131,6 +136,7 @@ class Training:
         total = torch.zeros((), device=ranks.device)
         drawn = torch.zeros(ranks.size, len(self.sources), dtype=torch.int64)
         self.loader.set_epoch(epoch)
+        progress = report.Progress(f"Epoch {epoch + 1}", len(self.loader), shown=ranks.rank == 0)
         for batch in self.loader:
             loss = batch_loss(self.model(batch[columns.left], batch[columns.right]), batch, columns)
             self.optimizer.zero_grad()
@@ -138,12 +144,14 @@ class Training:
             self.optimizer.step()
             self.step += 1
             total += loss.detach()
-            for source in columns.sources_of(batch):
-                drawn[ranks.rank, self.sources.index(source)] += 1
+            for source, is_padding in zip(columns.sources_of(batch), batch["is_padding"].tolist(), strict=True):
+                drawn[ranks.rank, self.sources.index(source)] += not is_padding
+            progress.show(self.loader.step, loss)
             if self.stopped():
                 break
             if self.step % self.options.checkpoint_every == 0:
                 self.save()
+        progress.close()
         self.save()
 
         steps = self.step - first_step
@@ -176,6 +184,8 @@ class Training:
             if self.stopped():
                 break
             self.finish(self.train_epoch(epoch))
+        if (stats := self.loader.stats()).batches:
+            self.ranks.say(f"\nRank 0's loader\n{textwrap.indent(str(stats), '  ')}")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -184,7 +194,7 @@ def main(argv: list[str] | None = None) -> None:
     try:
         with ExitStack() as stack:
             Training(options, ranks, stack).run()
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         sys.exit(f"train.py: {error}")
     ranks.close()
 

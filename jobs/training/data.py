@@ -36,7 +36,10 @@ class Columns:
         return [name for name in dict.fromkeys(parts) if name]
 
     def sources_of(self, batch: Batch) -> list[str]:
-        return batch[self.source] if self.source else ["all"] * len(batch["is_padding"])
+        if self.source is None:
+            return ["all"] * len(batch["is_padding"])
+        values = batch[self.source]
+        return values if isinstance(values, list) else [str(number) for number in values.tolist()]
 
 
 def open_table(url: str, source_column: str | None) -> tuple[Converter, str | None]:
@@ -46,7 +49,11 @@ def open_table(url: str, source_column: str | None) -> tuple[Converter, str | No
         if "source" not in table.schema.names:
             return table, None
     source_column = source_column or "source"
-    return smd.open_dataset(url, source_column=source_column), source_column
+    table = smd.open_dataset(url, source_column=source_column)
+    column = table.schema.field(source_column)
+    if field_of(column) or not (pa.types.is_string(column.type) or pa.types.is_integer(column.type)):
+        raise ValueError(f"--source-column is {source_column!r}. Name a plain column of text or whole numbers.")
+    return table, source_column
 
 
 def find_columns(schema: pa.Schema, chosen: Sequence[str] | None = None, source: str | None = None) -> Columns:
@@ -79,9 +86,11 @@ def find_columns(schema: pa.Schema, chosen: Sequence[str] | None = None, source:
 
 
 def count_classes(table: Converter, columns: Columns) -> int:
-    """One more than the highest id in a sample of the masks. Every rank draws the same sample."""
+    """The mask's names or, with none, one more than the highest id in a sample that is the same on every rank."""
     if columns.segmentation is None:
         return 0
+    if (field := field_of(table.schema.field(columns.segmentation))) and field.names:
+        return len(field.names)
     highest = 1
     options: dict[str, Any] = {"mix": "even", "rows_per_epoch": CLASS_SAMPLE_ROWS} if columns.source else {}
     with table.dataloader(
@@ -106,6 +115,6 @@ def split(table: Converter, columns: Columns, share: float, by: str | None) -> t
         return table, None
     lost = [name for name, rows in table.sources.items() if rows and not train.sources.get(name)]
     if lost and columns.source:
-        is_lost = pc.field(columns.source).isin(lost)
+        is_lost = pc.field(columns.source).cast(pa.string()).isin(lost)
         train, held_out = smd.union([train, held_out.filter(is_lost)]), held_out.filter(~is_lost)
     return train, held_out if len(held_out) else None

@@ -36,10 +36,13 @@ def ingest(
     leaves out samples with a missing or bad file, and lists them. A failed ingest leaves the table as it was.
     """
     _check(format=format, mode=mode, on_error=on_error)
+    from spark_ml_data.etl.failures import unwrapped
     from spark_ml_data.etl.ingestion import run_ingest
 
     location = _locate(spark, output)
-    run_ingest(spark, _config(spark, config).only(sources), location, format=format, mode=mode, skip=on_error == "skip")
+    chosen = _config(spark, config).only(sources)
+    with unwrapped():
+        run_ingest(spark, chosen, location, format=format, mode=mode, skip=on_error == "skip")
     return open_dataset(location)
 
 

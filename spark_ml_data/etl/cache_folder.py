@@ -36,7 +36,7 @@ def note_use(location: Location) -> None:
     # Another user's cache may be read-only, and is no less good.
     try:
         write_file(location / _USED, b"\n")
-    except PermissionError:
+    except OSError:
         return
 
 

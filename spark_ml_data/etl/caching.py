@@ -7,7 +7,6 @@ import os
 import secrets
 import time
 from collections.abc import Mapping
-from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -15,22 +14,21 @@ from spark_ml_data.converter import Converter, open_dataset
 from spark_ml_data.etl import cache_folder
 from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.plans import fingerprint, rows_digest
-from spark_ml_data.etl.settings import as_spark_sees, is_one_process, setting
-from spark_ml_data.etl.shipping import ship
-from spark_ml_data.etl.tasks import see_file
+from spark_ml_data.etl.settings import as_spark_sees, is_local, setting
+from spark_ml_data.etl.sharing import SHARED
 from spark_ml_data.etl.writing import write_frame
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.caches import cache_details, mark_cache
 from spark_ml_data.stores.listing import entries
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.publish import remove_file, remove_folder, write_file
+from spark_ml_data.stores.publish import remove_folder
 
-KEY_VERSION = 1
+KEY_VERSION = 2
 """Raised when the same DataFrame would be stored differently, so that older caches are not reused."""
 CACHE_SETTING = "spark.sparkMlData.cacheDir"
-_SHARED = "a place that all nodes share, such as s3://bucket/cache, /Volumes/catalog/schema/volume or an NFS mount"
 
 
+@unwrapped()
 def cached(
     frame: DataFrame,
     cache_dir: str | os.PathLike[str] | None,
@@ -51,7 +49,6 @@ def cached(
         if converter := _reusable(folder, key):
             return converter
 
-    _require_shared(spark, folder)
     # Each writer has a folder of its own, so two at once need no lock.
     location = folder / f"{key[:16] if key else 'once'}-{secrets.token_hex(6)}"
     details = {"key": None, "complete": False, "created": time.time(), "format": format, "columns": frame.columns}
@@ -82,35 +79,12 @@ def _reusable(folder: Location, key: str) -> Converter | None:
     return None
 
 
-def _is_local(spark: SparkSession) -> bool:
-    return is_one_process(setting(spark, "spark.master") or "unknown")
-
-
 def _cache_folder(spark: SparkSession, given: str | os.PathLike[str] | None) -> Location:
     if given is None:
         given = os.environ.get(cache_folder.VARIABLE) or setting(spark, CACHE_SETTING)
-    if given is None and not _is_local(spark):
+    if given is None and not is_local(spark):
         raise ValueError(
-            f"on a cluster, make_converter needs a cache folder in {_SHARED}. Pass cache_dir, or set the variable "
+            f"on a cluster, make_converter needs a cache folder in {SHARED}. Pass cache_dir, or set the variable "
             f"{cache_folder.VARIABLE} or Spark's {CACHE_SETTING}."
         )
     return as_spark_sees(spark, cache_folder.default() if given is None else locate(given))
-
-
-def _require_shared(spark: SparkSession, folder: Location) -> None:
-    """A path does not show whether it is a shared mount, so the executors are asked to find a file in it."""
-    if not folder.spark_url.startswith("file:") or _is_local(spark):
-        return
-    token = folder / f"_probe-{secrets.token_hex(6)}"
-    folder.filesystem.create_dir(folder.path)
-    write_file(token, b"")
-    try:
-        ship(spark)
-        with unwrapped():
-            shared = (
-                spark.range(1024).mapInArrow(partial(see_file, token.path), "seen boolean").where("not seen").isEmpty()
-            )
-    finally:
-        remove_file(token)
-    if not shared:
-        raise ValueError(f"the cache folder {folder} is local to the driver: executors do not see it. Use {_SHARED}.")

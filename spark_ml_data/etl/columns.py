@@ -14,9 +14,13 @@ _NUMBERS = (T.BooleanType, T.IntegralType, T.FloatType, T.DoubleType)
 _ASSUMED_ITEMS = 64
 
 
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
 def column(name: str) -> Column:
     """By its exact name, dots and all."""
-    return F.col("`" + name.replace("`", "``") + "`")
+    return F.col(quoted(name))
 
 
 def carried_field(spark_field: T.StructField) -> Field | None:
@@ -58,7 +62,7 @@ def assumed_bytes(type: T.DataType) -> int:
 
 
 def storable(frame: DataFrame) -> DataFrame:
-    """Vectors and matrices become lists, and types that Parquet lacks become text."""
+    """Vectors and matrices become lists, and types that Parquet lacks become text or numbers."""
     if not frame.columns:
         raise ValueError("the DataFrame has no column. Select at least one.")
     # Spark's writers do not tell names apart by letter case.
@@ -71,12 +75,39 @@ def storable(frame: DataFrame) -> DataFrame:
     return frame.select(*(column(name) if values is None else values.alias(name) for name, values in changed.items()))
 
 
+def without_collations(frame: DataFrame) -> DataFrame:
+    """Spark Connect marks even plain text as `collate UTF8_BINARY`, and deltalake cannot read a log that says so."""
+    return frame.select(
+        *(
+            column(part.name).cast(_ddl(part.dataType)).alias(part.name, metadata=part.metadata)
+            if "string" in part.dataType.simpleString()
+            else column(part.name)
+            for part in frame.schema
+        )
+    )
+
+
+def _ddl(type: T.DataType) -> str:
+    if isinstance(type, T.StructType):
+        return f"struct<{', '.join(f'{quoted(part.name)}: {_ddl(part.dataType)}' for part in type)}>"
+    if isinstance(type, T.ArrayType):
+        return f"array<{_ddl(type.elementType)}>"
+    if isinstance(type, T.MapType):
+        return f"map<{_ddl(type.keyType)}, {_ddl(type.valueType)}>"
+    return "string" if isinstance(type, T.StringType) else type.simpleString()
+
+
 def _converted(values: Column, type: T.DataType) -> Column | None:
     """None where nothing has to change."""
     if isinstance(type, T.UserDefinedType):
         return F.when(values.isNotNull(), _from_user_type(values, type))
     if isinstance(type, T.NullType | T.CalendarIntervalType):
         return values.cast("string")
+    # Parquet would hold these numbers anyway, but Delta refuses the types.
+    if isinstance(type, T.DayTimeIntervalType):
+        return (values.cast("interval second").cast("decimal(20,6)") * 1_000_000).cast("long")
+    if isinstance(type, T.YearMonthIntervalType):
+        return values.cast("interval month").cast("int")
     if isinstance(type, T.VariantType):
         return F.to_json(values)
     if isinstance(type, T.StructType):

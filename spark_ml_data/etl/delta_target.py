@@ -1,23 +1,26 @@
 """Writing a Delta table through delta-spark, whose commit is the write itself."""
 
 import contextlib
+import importlib.util
 import os
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
-from spark_ml_data.etl.columns import column, leaves
+from spark_ml_data.etl.columns import column, leaves, without_collations
 from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.session import DELTA_SETTINGS, delta_package
 from spark_ml_data.etl.settings import overridden
 from spark_ml_data.etl.targets import Target
 from spark_ml_data.schema.facts import merge_fields
 from spark_ml_data.schema.fields import Field, Kind
-from spark_ml_data.stores.delta_facts import write_facts
+from spark_ml_data.stores.census import Census
+from spark_ml_data.stores.delta import record_write
 from spark_ml_data.stores.listing import DELTA_FOLDER, entries, is_hidden, kind_of, name_some
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.opening import open_store
@@ -35,6 +38,9 @@ class DeltaTarget(Target):
 
     def __init__(self, spark: SparkSession, location: Location, mode: str) -> None:
         self._spark, self._location, self._mode = spark, location, mode
+        # It is first used when the rows are written, which may be hours from now.
+        if importlib.util.find_spec("deltalake") is None:
+            raise ModuleNotFoundError("format='delta' needs deltalake. Run: pip install 'spark-ml-data[delta]'")
         if kind_of(location) == pafs.FileType.File:
             raise FileExistsError(f"{location} is a file, and a table is a folder. Choose another output.")
         self._version = latest_version(location)
@@ -64,6 +70,8 @@ class DeltaTarget(Target):
         options = {key: value for key, value in options.items() if key not in settings}
         # An optimised write would shuffle the rows, and mix the sources.
         options |= {"optimizeWrite": "false", "mergeSchema" if self._mode == "append" else "overwriteSchema": "true"}
+        # Were the session's mode dynamic, an overwrite would keep the partitions that the new rows lack.
+        options["partitionOverwriteMode"] = "static"
         if self._version is None:
             options["delta.enableDeletionVectors"] = "false"
             if any(_NEEDS_MAPPING.search(key) for key, _, _ in leaves(rows.schema)):
@@ -73,15 +81,23 @@ class DeltaTarget(Target):
         log = self._location / DELTA_FOLDER
         log.filesystem.create_dir(log.path)
         try:
-            with overridden(self._spark, settings), self._explained(), unwrapped():
-                rows.write.format("delta").options(**options).mode(self._mode).save(self._location.spark_url)
+            with overridden(self._spark, settings), unwrapped(), self._explained():
+                writer = without_collations(rows).write.format("delta").options(**options)
+                writer.mode(self._mode).save(self._location.spark_url)
         except BaseException:
             if log.is_local and os.listdir(self._location.path) == [DELTA_FOLDER]:
                 with contextlib.suppress(OSError):
                     os.rmdir(log.path)
             raise
 
-    def commit(self, fields: Mapping[str, Field | None], *, source_column: str | None, unique: str | None) -> None:
+    def commit(
+        self,
+        fields: Mapping[str, Field | None],
+        *,
+        source_column: str | None,
+        unique: str | None,
+        census: Census | None = None,
+    ) -> None:
         """The facts are known only now. A second commit would shift the table's versions, so they go beside the log."""
         version = 0 if self._version is None else self._version + 1
         if latest_version(self._location) != version:
@@ -90,11 +106,14 @@ class DeltaTarget(Target):
         for name, new in fields.items():
             old = facts.get(name, new)
             if old and new:
-                facts[name] = merge_fields(name, old, new)
+                facts[name] = merged = merge_fields(name, old, new)
+                if new.names is None and "names" in merged.inferred:
+                    # They are those of the older rows alone.
+                    facts[name] = replace(merged, names=None, inferred=tuple(set(merged.inferred) - {"names"}))
             else:
                 # Lists are tensors only if they are in every row.
                 facts[name] = new if new and new.kind is not Kind.ARRAY else None
-        write_facts(self._location, version, facts, source_column)
+        record_write(self._location, version, facts, source_column=source_column, census=census, existing=self.existing)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

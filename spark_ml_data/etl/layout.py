@@ -98,7 +98,10 @@ def one_source_a_file(frame: DataFrame, name: str) -> tuple[DataFrame, int]:
     """The rows, in their order within each source, and their number. Runs the query for the source column."""
     source, task = column(name).cast("string"), F.spark_partition_id()
     spans = frame.select(source.alias("source"), task.alias("task")).groupBy("source")
-    found = sorted(spans.agg(F.count("*"), F.min("task"), F.max("task")).limit(MAX_SOURCES + 1).collect(), key=str)
+    found = sorted(
+        spans.agg(F.count("*"), F.min("task"), F.max("task")).limit(MAX_SOURCES + 1).collect(),
+        key=lambda row: row[0] or "",
+    )
     if len(found) > MAX_SOURCES:
         raise ValueError(
             f"source_column {name!r} has more than {MAX_SOURCES:,} distinct values. "

@@ -12,11 +12,12 @@ import re
 from collections import defaultdict
 from urllib.parse import unquote
 
+from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from spark_ml_data.etl.columns import column, storable
+from spark_ml_data.etl.columns import column, quoted, storable
 from spark_ml_data.etl.settings import as_spark_sees, overridden
 from spark_ml_data.stores.listing import DELTA_FOLDER, entries
 from spark_ml_data.stores.locations import locate
@@ -37,6 +38,10 @@ _MEANINGFUL_SETTINGS = re.compile(
 )
 # Strings are printed without quotes, so f('a, b', 'c') and f('a', 'b, c') look alike.
 _BARE_ARGUMENTS = re.compile(r"[(,](?! ?-?[\d.]+[,)])[^(),#]*,[^(),#]*[,)]")
+# These print without IGNORE NULLS or their ordering, and IN ('1,2', '3') prints as IN ('1', '2,3') does.
+_PARTLY_PRINTED = re.compile(r"\b(lag|lead|nth_value|mode|listagg|string_agg|percentile_\w+)\(| IN \([^(),]*,")
+# A cast keeps the time zone that the session had when the DataFrame was made, and does not print it.
+_ZONED_CAST = re.compile(r" as (date|string|timestamp\w*)\)")
 _SELF_DESCRIBING_FORMATS = ("parquet", "orc", "binaryFile")
 _ATTRIBUTE = re.compile(r"(\w*)#(\d+)")
 
@@ -54,7 +59,7 @@ def fingerprint(frame: DataFrame) -> tuple[str, bool] | None:
     try:
         # A DataFrame keeps the plan, and so the Delta version, of its first use.
         return _fingerprint(frame.select("*"))
-    except (PySparkException, OSError, ValueError):
+    except (PySparkException, Py4JError, OSError, ValueError):
         return None
 
 
@@ -90,20 +95,29 @@ def _fingerprint(frame: DataFrame) -> tuple[str, bool] | None:
     if len(scans) != len(formats):
         return None
     inputs = _files(frame) if scans else []
+    is_mapped = False
     for index, path in scans:
         if "Delta" in index or "Tahoe" in index:
             log = entries(as_spark_sees(spark, locate(path)) / DELTA_FOLDER)
             inputs.append(max(entry.base_name for entry in log if re.fullmatch(r"\d+\.json", entry.base_name)))
+            properties = spark.sql(f"SHOW TBLPROPERTIES delta.{quoted(path)}").collect()
+            is_mapped |= any(key == "delta.columnMapping.mode" and mode != "none" for key, mode in properties)
 
     needs_digest = (
         any(format not in _SELF_DESCRIBING_FORMATS for format in formats)
         # Versions that differ only in deletion vectors have the same files, and the plan does not say which is read.
         or "__delta_internal" in physical
+        # So have those between which columns were renamed, or dropped and added again.
+        or is_mapped
+        or bool(_PARTLY_PRINTED.search("\n".join(analysed)))
+        or bool(_ZONED_CAST.search(text) and "timestamp" in text + physical)
         # With several scans, only their locations say which files each one reads.
         or (len(scans) > 1 and (len(set(scans)) < len(scans) or any(path.endswith("entries") for _, path in scans)))
         or any(_BARE_ARGUMENTS.search(line) for line in lines if not line.startswith(("Range ", "Relation ", "View ")))
     )
     settings = sorted(item for item in spark.conf.getAll.items() if _MEANINGFUL_SETTINGS.match(item[0]))
+    # Unless they are set, these come from each process's environment, and are not listed.
+    settings += [(key, spark.conf.get(key) or "") for key in ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")]
     parts = (_renumbered(text, lines), frame.schema.json(), scans, inputs, settings, spark.version)
     return hashlib.sha256(repr(parts).encode()).hexdigest(), needs_digest
 

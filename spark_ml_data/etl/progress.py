@@ -4,9 +4,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from spark_ml_data.etl.shipping import is_connect
@@ -68,6 +70,11 @@ def _polled(spark: SparkSession, files: int, meter: _Meter) -> Iterator[None]:
     stop = threading.Event()
 
     def poll() -> None:
+        # A platform may refuse the context, and the write is no worse for having no progress shown.
+        with suppress(Py4JError, PySparkException):
+            follow()
+
+    def follow() -> None:
         tracker = spark.sparkContext.statusTracker()
         while not stop.wait(_POLL_SECONDS):
             for stage in map(tracker.getStageInfo, tracker.getActiveStageIds()):

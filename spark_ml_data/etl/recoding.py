@@ -23,6 +23,8 @@ _FROM_BGR = {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
 
 @dataclass(frozen=True)
 class Recoding:
+    columns: tuple[str, ...]
+    """The names of the batches' columns."""
     fields: Mapping[str, Field]
     ready: frozenset[str]
     """The fields whose values are cells already."""
@@ -30,10 +32,14 @@ class Recoding:
     """The fields that need a checksum column added."""
     label: str | None
     """The column that names a row in a message."""
+    source_column: str | None
 
 
 def recode(plan: Recoding, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Adds the checksum columns, then REPORT. That is null but in the last row, which has a Tally by field."""
+    """Adds the checksum columns, then REPORT. That is null but in the last row, which has a Tally.
+
+    Its `rows` and `skipped` are by field, not by source.
+    """
     tally = Tally()
     held = None
     with reported():
@@ -42,10 +48,14 @@ def recode(plan: Recoding, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Rec
                 continue
             if held is not None:
                 yield held.append_column(REPORT, pa.nulls(held.num_rows, pa.string()))
+            batch = batch.rename_columns(plan.columns)
+            sources = [""] * batch.num_rows
+            if plan.source_column:
+                sources = batch[plan.source_column].cast(pa.string()).to_pylist()
             labels = batch[plan.label].to_pylist() if plan.label else [None] * batch.num_rows
             for name in plan.fields:
-                values = zip(batch[name].to_pylist(), labels, strict=True)
-                cells = [_cell(plan, name, value, label, tally) for value, label in values]
+                values = zip(batch[name].to_pylist(), labels, sources, strict=True)
+                cells = [_cell(plan, name, value, label, tally, source) for value, label, source in values]
                 batch = batch.set_column(batch.schema.get_field_index(name), name, pa.array(cells, pa.binary()))
                 if name in plan.checksums:
                     sums = [None if cell is None else checksum(cell) for cell in cells]
@@ -55,7 +65,7 @@ def recode(plan: Recoding, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Rec
         yield held.append_column(REPORT, pa.array([None] * (held.num_rows - 1) + [tally.to_json()], pa.string()))
 
 
-def _cell(plan: Recoding, name: str, value: Any, label: Any, tally: Tally) -> bytes | None:
+def _cell(plan: Recoding, name: str, value: Any, label: Any, tally: Tally, source: str) -> bytes | None:
     """A value that cannot be decoded is stored as it is, so that a loader's `on_error` decides its fate."""
     if value is None:
         return None
@@ -74,7 +84,8 @@ def _cell(plan: Recoding, name: str, value: Any, label: Any, tally: Tally) -> by
         if tally.skipped[name] >= _FAILURES_BEFORE_ANY_SUCCESS and not tally.rows[name]:
             raise ValueError(f"{reason} The values before it fail too: check the kind in `fields`.") from None
         return data
-    tally.add_row(name, {name: encoded})
+    tally.rows[name] += 1
+    tally.seen[source][name].add(1, len(encoded.cell), [encoded.size], [encoded.dtype])
     return encoded.cell
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import pyspark
 from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
+from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.settings import is_one_process
 from spark_ml_data.stores.filesystems import s3_options
 
@@ -35,33 +37,43 @@ def job_session(
     settings: Mapping[str, str], *, delta: bool = False, s3: bool = False, verbose: bool = False
 ) -> Iterator[SparkSession]:
     """A session that can write Delta or to s3a://. A Spark Connect server is taken as it is."""
+    with unwrapped():
+        spark = _start(settings, delta=delta, s3=s3, verbose=verbose)
+        try:
+            yield spark
+        finally:
+            spark.stop()
+
+
+def _start(settings: Mapping[str, str], *, delta: bool, s3: bool, verbose: bool) -> SparkSession:
     if "SPARK_REMOTE" in os.environ or os.environ.get("SPARK_API_MODE") == "connect":
-        spark = SparkSession.builder.getOrCreate()
-    else:
-        # Starts the JVM, or joins that of spark-submit, so that the settings given there can be read.
-        pyspark.SparkContext._ensure_initialized(conf=pyspark.SparkConf().setAll(list(settings.items())))
-        jvm: Any = pyspark.SparkContext._jvm
-        conf = pyspark.SparkConf().setAll(list(settings.items()))
-        if not verbose:
-            conf.set("spark.ui.showConsoleProgress", "false")
-            # Spark logs a stack for each failed task. The failure itself still reaches the driver.
-            conf.setIfMissing("spark.log.level", "FATAL")
-        if delta:
-            _add_package(jvm, conf, delta_package(), DELTA_SETTINGS["spark.sql.extensions"])
-            _add_to_list(conf, "spark.sql.extensions", [DELTA_SETTINGS["spark.sql.extensions"]])
-            conf.setIfMissing("spark.sql.catalog.spark_catalog", DELTA_SETTINGS["spark.sql.catalog.spark_catalog"])
-        if s3:
-            package = f"org.apache.hadoop:hadoop-aws:{jvm.org.apache.hadoop.util.VersionInfo.getVersion()}"
-            _add_package(jvm, conf, package, "org.apache.hadoop.fs.s3a.S3AFileSystem")
-            # Hadoop takes keys from AWS's variables, as Python does, but not the endpoint.
-            if endpoint := s3_options({}).get("endpoint_override"):
-                conf.setIfMissing("spark.hadoop.fs.s3a.endpoint", endpoint)
-                conf.setIfMissing("spark.hadoop.fs.s3a.path.style.access", "true")
-        spark = SparkSession.builder.config(conf=conf).getOrCreate()
+        return SparkSession.builder.getOrCreate()
+    # Starts the JVM, or joins that of spark-submit, so that the settings given there can be read.
     try:
-        yield spark
-    finally:
-        spark.stop()
+        pyspark.SparkContext._ensure_initialized(conf=pyspark.SparkConf().setAll(list(settings.items())))
+    except PySparkRuntimeError:
+        raise OSError(
+            "Spark did not start; its own message is above. It needs a JDK of version 17 or later, on PATH or in "
+            "JAVA_HOME, and a master such as local[*]."
+        ) from None
+    jvm: Any = pyspark.SparkContext._jvm
+    conf = pyspark.SparkConf().setAll(list(settings.items()))
+    if not verbose:
+        conf.set("spark.ui.showConsoleProgress", "false")
+        # Spark logs a stack for each failed task. The failure itself still reaches the driver.
+        conf.setIfMissing("spark.log.level", "FATAL")
+    if delta:
+        _add_package(jvm, conf, delta_package(), DELTA_SETTINGS["spark.sql.extensions"])
+        _add_to_list(conf, "spark.sql.extensions", [DELTA_SETTINGS["spark.sql.extensions"]])
+        conf.setIfMissing("spark.sql.catalog.spark_catalog", DELTA_SETTINGS["spark.sql.catalog.spark_catalog"])
+    if s3:
+        package = f"org.apache.hadoop:hadoop-aws:{jvm.org.apache.hadoop.util.VersionInfo.getVersion()}"
+        _add_package(jvm, conf, package, "org.apache.hadoop.fs.s3a.S3AFileSystem")
+        # Hadoop takes keys from AWS's variables, as Python does, but not the endpoint.
+        if endpoint := s3_options({}).get("endpoint_override"):
+            conf.setIfMissing("spark.hadoop.fs.s3a.endpoint", endpoint)
+            conf.setIfMissing("spark.hadoop.fs.s3a.path.style.access", "true")
+    return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
 def _add_package(jvm: Any, conf: pyspark.SparkConf, package: str, provides: str) -> None:

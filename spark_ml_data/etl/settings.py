@@ -48,6 +48,10 @@ def is_one_process(master: str) -> bool:
     return master.partition("[")[0] == "local"
 
 
+def is_local(spark: SparkSession) -> bool:
+    return is_one_process(setting(spark, "spark.master") or "unknown")
+
+
 def as_spark_sees(spark: SparkSession, location: Location) -> Location:
     """The location with the endpoint and keys that Spark has for it, so that Python reaches the same bucket."""
     if location.scheme != "s3" or location.storage_options:

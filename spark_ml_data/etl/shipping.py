@@ -14,6 +14,8 @@ from pathlib import Path
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from spark_ml_data.etl.settings import setting
+
 _shipped: weakref.WeakSet[SparkSession] = weakref.WeakSet()
 
 
@@ -25,11 +27,11 @@ def ship(spark: SparkSession) -> None:
     """Puts a zip of the package on the executors' path, so that they run the driver's very code."""
     if spark in _shipped:
         return
-    if not is_connect(spark):
-        context = spark.sparkContext
-        # Spark's default is the first python3 on PATH, which is another one unless the environment is activated.
-        if context.master.startswith("local") and "PYSPARK_PYTHON" not in os.environ:
-            context.pythonExec = sys.executable
+    # Spark's default is the first python3 on PATH, which is another one unless the environment is activated.
+    # Databricks sets the variable, and restricts the context.
+    is_this_machine = (setting(spark, "spark.master") or "").startswith("local")
+    if is_this_machine and "PYSPARK_PYTHON" not in os.environ and not is_connect(spark):
+        spark.sparkContext.pythonExec = sys.executable
     # Imported from a zip, the package came by --py-files, which executors get too.
     if Path(__file__).is_file():
         try:

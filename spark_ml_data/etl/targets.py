@@ -9,9 +9,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from spark_ml_data.etl.failures import unwrapped
+from spark_ml_data.etl.sharing import require_shared
 from spark_ml_data.schema.facts import merge_fields
 from spark_ml_data.schema.fields import Field, field_of
 from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.census import Census
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.snapshot import take_snapshot
 from spark_ml_data.stores.survey import leaves
@@ -49,7 +51,14 @@ class Target(ABC):
         """Writes one file per partition, with these options of Spark's Parquet writer."""
 
     @abstractmethod
-    def commit(self, fields: Mapping[str, Field | None], *, source_column: str | None, unique: str | None) -> None:
+    def commit(
+        self,
+        fields: Mapping[str, Field | None],
+        *,
+        source_column: str | None,
+        unique: str | None,
+        census: Census | None = None,
+    ) -> None:
         """Ends the write, and records what was seen of the new rows."""
 
 
@@ -69,8 +78,15 @@ class ParquetTarget(Target):
         with unwrapped():
             rows.write.options(**options).mode("append").parquet(self._table.staging_url)
 
-    def commit(self, fields: Mapping[str, Field | None], *, source_column: str | None, unique: str | None) -> None:
-        self._table.commit(fields, source_column=source_column, unique=unique)
+    def commit(
+        self,
+        fields: Mapping[str, Field | None],
+        *,
+        source_column: str | None,
+        unique: str | None,
+        census: Census | None = None,
+    ) -> None:
+        self._table.commit(fields, source_column=source_column, unique=unique, census=census)
 
 
 @contextmanager
@@ -78,7 +94,10 @@ def open_target(spark: SparkSession, output: Location, *, format: str, mode: str
     if format == "delta":
         from spark_ml_data.etl.delta_target import DeltaTarget
 
-        yield DeltaTarget(spark, output, mode)
+        target = DeltaTarget(spark, output, mode)
+        require_shared(spark, output)
+        yield target
     else:
         with TableWrite(output, mode=mode) as table:
+            require_shared(spark, output)
             yield ParquetTarget(spark, table)

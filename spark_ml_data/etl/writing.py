@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 from pyspark.sql import DataFrame, Observation, SparkSession
@@ -11,7 +10,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_ml_data.etl import layout
-from spark_ml_data.etl.columns import carried_field, column, is_image, leaves, list_depth, storable
+from spark_ml_data.etl.columns import column, leaves, list_depth, storable
+from spark_ml_data.etl.failures import unwrapped
+from spark_ml_data.etl.kinds import carriers, find_kinds, with_checked_names
 from spark_ml_data.etl.plans import explained
 from spark_ml_data.etl.recoding import Recoding, recode
 from spark_ml_data.etl.settings import overridden
@@ -20,7 +21,8 @@ from spark_ml_data.etl.shipping import ship
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
 from spark_ml_data.etl.tasks import REPORT
-from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Codec, Field, Kind, checksum_column
+from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Codec, Field, checksum_column
+from spark_ml_data.stores.census import Census, Counts
 from spark_ml_data.stores.locations import Location
 
 _SETTINGS = {
@@ -33,6 +35,8 @@ _COSTLY_TO_COUNT = re.compile(r"Join|Aggregate|Window|Python|Pandas|Arrow|MapPar
 
 def as_frame(frame: DataFrame | str) -> DataFrame:
     if isinstance(frame, str):
+        if "/" in frame and "`" not in frame:
+            raise ValueError(f"{frame!r} is a path, not a table's name. Open it with open_dataset, or with spark.read.")
         return SparkSession.active().table(frame)
     if not isinstance(frame, DataFrame):
         raise TypeError(
@@ -44,6 +48,7 @@ def as_frame(frame: DataFrame | str) -> DataFrame:
     return frame
 
 
+@unwrapped()
 def write_frame(
     frame: DataFrame,
     output: Location,
@@ -55,9 +60,9 @@ def write_frame(
 ) -> None:
     spark = frame.sparkSession
     frame = storable(frame)
-    kinds = _kinds(frame.schema, fields)
     with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, _SETTINGS):
-        kinds = _inherited(frame.schema, target) | kinds
+        existing = target.existing_fields()
+        kinds = find_kinds(frame.schema, fields, existing)
         target.check_fields(kinds)
         source_column = _source_column(
             frame.schema, source_column or (target.existing and target.existing.source_column)
@@ -66,50 +71,17 @@ def write_frame(
         new = _without_known(frame, target, keys) if keys else frame
         if new is None:
             return
+        kinds = with_checked_names(new, kinds, existing)
         frame, rows = layout.one_source_a_file(new, source_column) if source_column else (new, _cheap_count(new))
-        facts = _write(frame, target, kinds, ready=frozenset(_carriers(frame.schema)) - set(fields), rows=rows)
-        target.commit(facts, source_column=source_column, unique="id" if keys else None)
-
-
-def _carriers(schema: T.StructType) -> dict[str, Field]:
-    # Spark keeps a column's metadata through some casts.
-    return {part.name: field for part in schema if (field := carried_field(part)) and _suits(field, part.dataType)}
-
-
-def _suits(field: Field, type: T.DataType) -> bool:
-    if field.kind in PIXEL_KINDS:
-        return isinstance(type, T.BinaryType) or is_image(type)
-    return list_depth(type) > 0
-
-
-def _inherited(schema: T.StructType, target: Target) -> dict[str, Field]:
-    """Files appended to a table's image column are images, without being declared again."""
-    return {
-        name: replace(field, inferred=(), ragged=False, **dict.fromkeys(field.inferred))
-        for name, field in target.existing_fields().items()
-        if field and field.kind in PIXEL_KINDS and name in schema.names and _suits(field, schema[name].dataType)
-    }
-
-
-def _kinds(schema: T.StructType, declared: Mapping[str, Field]) -> dict[str, Field]:
-    types = {key: part.dataType for key, _, part in leaves(schema)}
-    for name, field in declared.items():
-        if name not in types:
-            raise ValueError(f"fields names {name!r}, which is not a column. Columns: {', '.join(types)}.")
-        if not _suits(field, types[name]):
-            needed = "the bytes of a file" if field.kind in PIXEL_KINDS else "a vector or a list of numbers"
-            raise ValueError(
-                f"fields gives {name!r} the kind '{field.kind}', which needs {needed}, but the column is "
-                f"{types[name].simpleString()}. Correct the kind, or convert the column."
-            )
-    images = {part.name: Field(kind=Kind.IMAGE) for part in schema if is_image(part.dataType)}
-    return images | _carriers(schema) | dict(declared)
+        ready = frozenset(carriers(frame.schema)) - set(fields)
+        facts, census = _write(frame, target, kinds, ready=ready, rows=rows, source_column=source_column)
+        target.commit(facts, source_column=source_column, unique="id" if keys else None, census=census)
 
 
 def _source_column(schema: T.StructType, name: str | None) -> str | None:
     if name is None:
         # Rows of an ingested table keep their sources when they come back.
-        return "source" if {"source", "id"} <= set(schema.names) and _carriers(schema) else None
+        return "source" if {"source", "id"} <= set(schema.names) and carriers(schema) else None
     if name not in schema.names:
         raise ValueError(f"source_column is {name!r}, which is not a column. Columns: {', '.join(schema.names)}.")
     if not isinstance(schema[name].dataType, T.StringType | T.IntegralType | T.BooleanType | T.DateType):
@@ -124,13 +96,20 @@ def _without_known(frame: DataFrame, target: Target, keys: list[str]) -> DataFra
     existing = target.existing_keys(keys)
     if existing is None:
         return frame
+    for key in keys:
+        ours, theirs = frame.schema[key].dataType, existing.schema[key].dataType
+        if isinstance(ours, T.StringType) != isinstance(theirs, T.StringType):
+            raise ValueError(
+                f"column {key!r} is {theirs.simpleString()} in the table and {ours.simpleString()} in the new rows. "
+                "Cast the column to the table's type."
+            )
     # A broadcast would take every id through the driver.
     existing = existing.hint("shuffle_hash")
     known = frame.join(existing, keys, "left_semi").count()
     if not known:
         return frame
     warnings.warn(
-        f"{known:,} rows were not appended, as the table has their {' and '.join(keys)} already.", stacklevel=4
+        f"{known:,} rows were not appended, as the table has their {' and '.join(keys)} already.", stacklevel=5
     )
     new = frame.join(existing, keys, "left_anti").select(*map(column, frame.columns))
     return None if new.isEmpty() else new
@@ -146,17 +125,25 @@ def _cheap_count(frame: DataFrame) -> int | None:
 
 
 def _write(
-    frame: DataFrame, target: Target, kinds: dict[str, Field], *, ready: frozenset[str], rows: int | None
-) -> dict[str, Field | None]:
+    frame: DataFrame,
+    target: Target,
+    kinds: dict[str, Field],
+    *,
+    ready: frozenset[str],
+    rows: int | None,
+    source_column: str | None,
+) -> tuple[dict[str, Field | None], Census]:
     pixels = {name: field for name, field in kinds.items() if field.kind in PIXEL_KINDS and name in frame.columns}
     if pixels:
-        frame = _recoded(frame, pixels, ready)
+        frame = _recoded(frame, pixels, ready, source_column)
     lists = [(key, values, part.dataType) for key, values, part in leaves(frame.schema) if list_depth(part.dataType)]
     measures = [shape_summary(values, type) for _, values, type in lists]  # type: ignore[arg-type]
     measures += [F.collect_list(REPORT)] * bool(pixels)
     seen = Observation()
     if measures:
-        frame = frame.observe(seen, *(measure.alias(str(at)) for at, measure in enumerate(measures))).drop(REPORT)
+        frame = frame.observe(seen, *(measure.alias(str(at)) for at, measure in enumerate(measures)))
+    if pixels:
+        frame = frame.drop(REPORT)
     for name in kinds.keys() & set(frame.columns):
         frame = frame.withMetadata(name, {**frame.schema[name].metadata, METADATA_KEY: kinds[name].to_metadata()})
 
@@ -165,21 +152,28 @@ def _write(
     found = [seen.get[str(at)] for at in range(len(measures))]
     facts: dict[str, Field | None] = dict(kinds)
     facts |= {key: with_shapes(kinds.get(key), summary) for (key, _, _), summary in zip(lists, found, strict=False)}
-    if pixels:
-        tally = Tally.from_reports(found[-1])
-        facts |= tally.with_facts(pixels)
-        if tally.skipped:
-            warnings.warn(
-                f"{tally.skipped.total():,} values could not be decoded, and were stored as they are. A loader raises "
-                f"at them unless it has on_error='replace'. For one, {min(tally.reasons)}",
-                stacklevel=4,
-            )
-    return facts
+    if not pixels:
+        return facts, {}
+    tally = Tally.from_reports(found[-1])
+    facts |= tally.with_facts(pixels)
+    if tally.skipped:
+        warnings.warn(
+            f"{tally.skipped.total():,} values could not be decoded, and were stored as they are. A loader raises "
+            f"at them unless it has on_error='replace'. For one, {min(tally.reasons)}",
+            stacklevel=5,
+        )
+    counted = [name for name in pixels if not tally.skipped[name]]
+    return facts, {
+        source: {name: Counts(cells[name].count, cells[name].sizes) for name in counted}
+        for source, cells in tally.seen.items()
+    }
 
 
-def _recoded(frame: DataFrame, pixels: dict[str, Field], ready: frozenset[str]) -> DataFrame:
-    ship(frame.sparkSession)
+def _recoded(frame: DataFrame, pixels: dict[str, Field], ready: frozenset[str], source_column: str | None) -> DataFrame:
     names = frame.columns
+    if REPORT in names:
+        raise ValueError(f"the column name {REPORT!r} is reserved in a DataFrame with images. Rename that column.")
+    ship(frame.sparkSession)
     # The checksum of a ready cell stays, since it vouches for the cell as it was first written.
     frame = frame.drop(*(checksum_column(name) for name in pixels if name not in ready))
     plain = [name for name, field in pixels.items() if field.codec != Codec.TILES]
@@ -191,4 +185,7 @@ def _recoded(frame: DataFrame, pixels: dict[str, Field], ready: frozenset[str]) 
     ]
     result += [T.StructField(checksum_column(name), T.LongType()) for name in checksums]
     result.append(T.StructField(REPORT, T.StringType()))
-    return frame.mapInArrow(partial(recode, Recoding(pixels, ready, checksums, label)), T.StructType(result))
+    plan = Recoding(tuple(frame.columns), pixels, ready, checksums, label, source_column)
+    # mapInArrow would take a dot in a name for a struct's member.
+    numbered = frame.toDF(*(f"c{at}" for at in range(len(plan.columns))))
+    return numbered.mapInArrow(partial(recode, plan), T.StructType(result))

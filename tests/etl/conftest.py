@@ -9,7 +9,10 @@ import pytest
 from PIL import Image
 
 # Queries over a few rows end before the optimising compiler can pay for itself. All drivers in tests get these.
-os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC")
+os.environ.setdefault(
+    "SPARK_SUBMIT_OPTS",
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=512m -Xms1g",
+)
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +29,8 @@ def sessions(tmp_path_factory):
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": "2",
+        # Delta's own queries outnumber the default of 100, and would be compiled again for each table.
+        "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         "spark.databricks.delta.snapshotPartitions": "1",
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",

@@ -10,10 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
+from pyspark.sql.types import LongType
 
 import spark_ml_data as smd
 from spark_ml_data.etl import caching
 from spark_ml_data.etl.plans import fingerprint, rows_digest
+from spark_ml_data.etl.settings import overridden
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +61,7 @@ def test_the_same_query_has_one_key_and_lookalikes_have_their_own(spark, tmp_pat
         yield from (left, right, left.withColumnRenamed("s", "t"), left.exceptAll(right), right.exceptAll(left))
         yield from (small.crossJoin(large).select(side["id"]) for side in (small, large))
         yield from (left.where(F.col("s").isin(*items)) for items in (["s1", "s2,s3"], ["s1,s2", "s3"]))
+        yield from (small.where(F.col("id").cast("string").isin(*items)) for items in (["0,1", "2"], ["0", "1,2"]))
         yield from (left.select(F.lit(text).alias("x")) for text in ("issue#1", "issue#2"))
         yield from (small.select(*(F.lit(at).alias(f"c{at}") for at in range(40)), F.lit(n).alias("z")) for n in (1, 2))
         yield from (csv.csv(str(tmp_path / "t.csv"), sep=sep) for sep in ";,")
@@ -73,14 +76,14 @@ def test_the_same_query_has_one_key_and_lookalikes_have_their_own(spark, tmp_pat
     assert keys[0][1] is False
 
 
-def test_a_setting_that_changes_results_changes_the_key(classic):
-    frame = classic.range(1).selectExpr("cast(timestamp_seconds(id) AS string) AS t")
-    before, zone = key(frame), classic.conf.get("spark.sql.session.timeZone")
-    classic.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
-    try:
-        assert key(frame) != before
-    finally:
-        classic.conf.set("spark.sql.session.timeZone", zone)
+def test_the_time_zone_that_a_query_was_made_in_is_part_of_its_key(classic):
+    def query():
+        return classic.range(1).selectExpr("cast(timestamp_seconds(id) AS string) AS t")
+
+    earlier = query()
+    with overridden(classic, {"spark.sql.session.timeZone": "Pacific/Chatham"}):
+        stale, fresh = key(earlier), key(query())
+    assert len({key(earlier), stale, fresh}) == 3
 
 
 def test_what_cannot_be_proved_is_written_afresh(spark, tmp_path):
@@ -92,7 +95,7 @@ def test_what_cannot_be_proved_is_written_afresh(spark, tmp_path):
         ids.select(F.current_timestamp()),
         ids.select(F.expr("uuid()")),
         ids.sample(0.5),
-        ids.select(F.udf(lambda x: x, "long")("id")),
+        ids.select(F.udf(lambda x: x, LongType(), useArrow=False)("id")),
         ids.mapInArrow(lambda batches: batches, "id long"),
         spark.sql(f"SELECT (SELECT max(id) FROM parquet.`{folder}`) AS id"),
     ]
@@ -100,16 +103,35 @@ def test_what_cannot_be_proved_is_written_afresh(spark, tmp_path):
     assert smd.make_converter(local).url != smd.make_converter(local).url
 
 
-def test_a_delta_input_is_followed_through_deletion_vectors_and_time_travel(spark, tmp_path):
-    path = str(tmp_path / "delta")
-    spark.range(0, 4, 1, 1).write.format("delta").option("delta.enableDeletionVectors", "true").save(path)
-    frame = spark.read.format("delta").load(path)
-    first = smd.make_converter(frame)
-    assert smd.make_converter(spark.read.format("delta").load(path)).url == first.url
+@pytest.fixture(scope="module")
+def deleted_from(sessions, tmp_path_factory):
+    """A Delta table after two deletes; each session's DataFrame of it, and a cache, from before them."""
+    folder, classic = tmp_path_factory.mktemp("deleted"), sessions["classic"]
+    path = str(folder / "delta")
+    classic.range(0, 4, 1, 1).write.format("delta").option("delta.enableDeletionVectors", "true").save(path)
+    frames = {spark: spark.read.format("delta").load(path) for spark in sessions.values()}
+    first = smd.make_converter(frames[classic], cache_dir=folder / "caches")
+    assert smd.make_converter(classic.read.format("delta").load(path), cache_dir=folder / "caches").url == first.url
     for id in (0, 1):
-        spark.sql(f"DELETE FROM delta.`{path}` WHERE id = {id}")
-    assert values(smd.make_converter(frame)) == [2, 3]
-    assert values(smd.make_converter(spark.read.format("delta").option("versionAsOf", 1).load(path))) == [1, 2, 3]
+        classic.sql(f"DELETE FROM delta.`{path}` WHERE id = {id}")
+    return path, frames, first
+
+
+def test_a_delta_input_is_followed_through_deletion_vectors_and_time_travel(spark, deleted_from):
+    path, frames, first = deleted_from
+    earlier = spark.read.format("delta").option("versionAsOf", 1).load(path)
+    found = [values(smd.make_converter(frame, cache_dir=Path(first.url).parent)) for frame in (frames[spark], earlier)]
+    assert (values(first), *found) == ([0, 1, 2, 3], [2, 3], [1, 2, 3])
+
+
+def test_delta_versions_between_which_a_column_was_replaced_have_their_own_keys(classic, tmp_path):
+    path = str(tmp_path / "delta")
+    frame = classic.range(0, 1, 1, 1).selectExpr("id AS a", "id + 1 AS b")
+    frame.write.format("delta").option("delta.columnMapping.mode", "name").save(path)
+    for change in ("DROP COLUMN b", "ADD COLUMN b long"):
+        classic.sql(f"ALTER TABLE delta.`{path}` {change}")
+    before, after = (classic.read.format("delta").option("versionAsOf", version).load(path) for version in (0, 2))
+    assert key(before) != key(after)
 
 
 def test_a_cache_that_is_deleted_moved_or_damaged_is_written_again(classic, tmp_path, cache_dir):
@@ -198,8 +220,12 @@ with pytest.raises(ValueError, match="on a cluster, make_converter needs a cache
 # Each process has a working folder of its own, as each node has a disk of its own.
 with pytest.raises(ValueError, match="local to the driver"):
     smd.make_converter(frame, cache_dir="/proc/self/cwd/caches")
+with pytest.raises(ValueError, match="local to the driver"):
+    smd.write_dataset(frame, "/proc/self/cwd/table")
+assert not os.path.exists("table")
 with pytest.raises(ValueError, match="cannot write Delta. Start it with spark.jars.packages=io.delta"):
     smd.make_converter(frame, cache_dir=caches, format="delta")
+assert len(smd.write_dataset(frame, "shared")) == 1
 print(smd.make_converter(frame, cache_dir=caches).url)
 """
 

@@ -118,15 +118,18 @@ def test_a_random_dataframe_comes_back_as_collect_gives_it(spark_and_format, req
     assert set(batch) <= keys
 
 
-def test_times_do_not_depend_on_the_time_zone_and_odd_types_arrive(spark):
+def test_times_do_not_depend_on_the_time_zone_and_odd_types_arrive(spark_and_format):
+    spark, format = spark_and_format
     frame = spark.sql(
         "SELECT timestamp'2024-03-10 02:30:00.000001Z' AS t, timestamp'9999-12-31 00:00:00Z' AS `far off`, "
-        "date'1969-12-31' AS `a.day`, NULL AS nothing, parse_json('{\"a\":1}') AS variant, interval 2 seconds AS span"
+        "date'1969-12-31' AS `a.day`, NULL AS nothing, parse_json('{\"a\":1}') AS variant, interval 2 seconds AS span, "
+        "interval '-1 00:00:00.000001' day to second AS back, interval 2 years AS months, "
+        "array(struct('A' COLLATE UTF8_LCASE AS `a b`)) AS collated, 1 AS _report"
     )
     before = spark.conf.get("spark.sql.session.timeZone")
     spark.conf.set("spark.sql.session.timeZone", "America/Los_Angeles")
     try:
-        batch = one_batch(smd.make_converter(frame))
+        batch = one_batch(smd.make_converter(frame, format=format))
     finally:
         spark.conf.set("spark.sql.session.timeZone", before)
     assert {key: plain(batch[key])[0] for key in frame.columns} == {
@@ -136,6 +139,10 @@ def test_times_do_not_depend_on_the_time_zone_and_odd_types_arrive(spark):
         "nothing": None,
         "variant": '{"a":1}',
         "span": 2_000_000,
+        "back": -86_400_000_001,
+        "months": 24,
+        "collated": [{"a b": "A"}],
+        "_report": 1,
     }
     assert spark.conf.get("spark.sql.parquet.outputTimestampType") == "INT96"
 
@@ -183,6 +190,7 @@ def test_sparks_image_and_binary_file_sources_give_rgb(spark, tmp_path):
     for at, image in enumerate(pixels):
         (tmp_path / f"files/{at}.png").write_bytes(png(image))
     images = spark.read.format("image").load(str(tmp_path / "files")).orderBy("image.origin")
+    images = images.withColumn("a.dot", F.lit(1))
     files = spark.read.format("binaryFile").load(str(tmp_path / "files")).orderBy("path")
     expected = pixels.transpose(0, 3, 1, 2)
     assert np.array_equal(one_batch(smd.make_converter(images))["image"], expected)
@@ -212,9 +220,56 @@ def test_an_ingested_table_goes_back_in_with_its_kinds_and_sources(spark, make_c
     assert converter.sources == {"a": 3, "m": 3}
     before, after = one_batch(table), one_batch(converter)
     rows = [before["id"].index(name) for name in after["id"]]
-    assert after.keys() == before.keys()
+    # Spark takes every column that it reads for nullable.
+    assert after.keys() - {"left_present"} == before.keys()
     assert np.array_equal(after["left"], before["left"][rows])
     assert np.array_equal(after["mask"], before["mask"][rows])
+
+
+BOXES = "array<struct<x0: double, y0: double, x1: double, y1: double, label: string>>"
+
+
+def test_classes_and_boxes_get_ids_in_sorted_order_and_appends_add_names(spark_and_format, tmp_path):
+    spark, format = spark_and_format
+
+    def append(rows, **options):
+        frame = spark.createDataFrame(rows, f"label string, objects {BOXES}").coalesce(1)
+        return smd.write_dataset(frame, tmp_path / "table", format=format, mode="append", **options)
+
+    rows = [("dog", [(1.0, 2.0, 3.0, 4.0, "tree"), (0.0, 0.0, 1.0, 1.0, "car")]), (None, None), ("cat", [])]
+    converter = append(rows, fields={"label": "class", "objects": "boxes"})
+    assert [list(converter.classes(name)) for name in ("label", "objects")] == [["cat", "dog"], ["car", "tree"]]
+    batch = one_batch(append([("ant", [(5.0, 5.0, 6.0, 6.0, "van")])]))
+    assert batch["label"].tolist() == [2, -100, 1, 0]
+    assert plain(batch["objects.label"]) == [[1, 0], None, [], [2]]
+    np.testing.assert_array_equal(batch["objects"][0], np.float32([[1, 2, 3, 4], [0, 0, 1, 1]]), strict=True)
+
+
+@pytest.mark.parametrize("format", ["parquet", "delta"])
+def test_declared_names_fix_the_ids_travel_through_spark_and_refuse_a_stranger(classic, tmp_path, format):
+    def write(*labels, **options):
+        frame = classic.sql(f"SELECT explode(array{labels}) AS label, 1 AS number")
+        return smd.write_dataset(frame, tmp_path / "table", format=format, mode="append", **options)
+
+    field = {"kind": "class", "names": ["dog", "cat"]}
+    write("cat", "dog", fields={"label": field, "number": field})
+    for options in ({}, {"fields": {"label": "class"}}):
+        with pytest.raises(ValueError, match="'label' has the class 'cow', which is not among its names"):
+            write("cat", "cow", **options)
+    batch = one_batch(smd.open_dataset(tmp_path / "table"))
+    assert (batch["label"].tolist(), batch["number"].tolist()) == ([1, 0], [1, 1])
+    cats = classic.read.format(format).load(str(tmp_path / "table")).where("label = 'cat'")
+    assert one_batch(smd.make_converter(cats))["label"].tolist() == [1]
+
+
+def test_a_truncated_input_is_named_with_no_java_stack(spark, tmp_path, cache_dir):
+    spark.range(0, 100, 1, 1).write.parquet(str(tmp_path / "input"))
+    [file] = (tmp_path / "input").glob("*.parquet")
+    file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(OSError, match=f"^Spark failed: .*{file.name}.*Replace or remove that file") as caught:
+        smd.make_converter(spark.read.schema("id long").parquet(str(tmp_path / "input")))
+    assert "\n" not in str(caught.value)
+    assert list(cache_dir.glob("*")) == []
 
 
 def test_each_file_is_of_one_source_and_keeps_the_order(spark, tmp_path):
@@ -258,6 +313,8 @@ def test_an_empty_dataframe_gives_an_empty_converter(spark_and_format):
         (["struct(id) AS a", "id AS `a.id`"], {}, "more than one column 'a.id'"),
         (["id"], {"fields": {"ID": "image"}}, "fields names 'ID', which is not a column. Columns: id"),
         (["id"], {"fields": {"id": "image"}}, "needs the bytes of a file, but the column is bigint"),
+        (["array(id) AS x"], {"fields": {"x": "boxes"}}, "needs a list of structs with the numbers x0"),
+        (["id"], {"fields": {"id": {"kind": "class", "names": ["a", "b"]}}}, "has the id 2, but only 2 names"),
         (["id"], {"source_column": "s"}, "source_column is 's', which is not a column"),
         (["nullif(id, 1) AS s"], {"source_column": "s"}, "'s' is null in 1 rows"),
         (["id"], {"format": "orc"}, "format is 'orc'. Use one of: parquet, delta"),

@@ -81,6 +81,10 @@ def test_appending_a_dataframe_skips_known_ids_of_the_same_source(spark_and_form
     assert [x is not None and x.tolist() for x in column(converter, "x")] == [[0], [1], [0, 0], [1, 1], False]
     with pytest.raises(ValueError, match="score"):
         append("c", 1, "'text' AS score")
+    with pytest.raises(ValueError, match="'id' is bigint in the table and string in the new rows"):
+        smd.write_dataset(
+            spark.sql("SELECT 'x' AS id, 'a' AS origin"), tmp_path / "table", format=format, mode="append"
+        )
     assert len(smd.open_dataset(tmp_path / "table")) == 5
 
 
@@ -135,7 +139,9 @@ def test_the_job_writes_the_five_sources_as_delta_and_horovod_trains_on_them(sam
     run(*submit, jobs / "ingest.py", samples / "stereo/five-sources.yaml", "--output", "table", "--format", "delta")
     assert (tmp_path / "table/_delta_log/00000000000000000000.json").exists()
     launch = ["horovodrun", "-np", "2", "-H", "localhost:2", "--gloo", "--network-interface", "lo", sys.executable]
-    options = ["--epochs", "1", "--batch-size", "5", "--crop", "64", "128", "--validation", "0"]
-    printed = run(*launch, jobs / "train.py", "table", *options)
-    for word in ("loss", "kitti", "sceneflow", "tartanair", "middlebury", "eth3d"):
-        assert word in printed
+    options = ["--epochs", "1", "--batch-size", "5", "--rows-per-epoch", "20", "--crop", "64", "128"]
+    printed = run(*launch, jobs / "train.py", "table", *options, "--validation", "0.5")
+    record = json.loads((tmp_path / "checkpoints/metrics.jsonl").read_text())
+    assert record["drawn"] == [dict.fromkeys(["eth3d", "kitti", "middlebury", "sceneflow", "tartanair"], 2)] * 2
+    assert sum(metrics["rows"] for metrics in record["validation"].values()) > 0
+    assert printed.count("bottleneck:") == 1

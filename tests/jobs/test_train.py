@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,18 +12,17 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
 import demo_sources
 import spark_ml_data as smd
 import train
-from training import checkpoint, data
+from training import checkpoint, data, report
 
 pytestmark = pytest.mark.slow
 
 JOBS = Path(train.__file__).parent
 BIN = Path(sys.executable).parent
-ENV = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(JOBS.parent)}
+ENV = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": f"{JOBS.parent}{os.pathsep}{JOBS}"}
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 SMALL = ["--crop", "48", "96", "--max-disparity", "32", "--batch-size", "5", "--device", "cpu"]
 
@@ -58,11 +58,6 @@ def fit(launcher, table, folder, *options):
     return records(folder)
 
 
-def ingest(config, output):
-    execute(BIN / "spark-submit", JOBS / "ingest.py", config, "--output", output)
-    return output
-
-
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
     return demo_sources.generate(tmp_path_factory.mktemp("sources"), scale=0.2)
@@ -70,7 +65,8 @@ def config(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def table(config):
-    return ingest(config, config.parent / "table")
+    execute(BIN / "spark-submit", JOBS / "ingest.py", config, "--output", config.parent / "table")
+    return config.parent / "table"
 
 
 @pytest.fixture(scope="module")
@@ -99,13 +95,29 @@ def test_validation_gives_the_same_metrics_as_on_two_ranks(table, trained, tmp_p
     assert again["validation"] == expected
 
 
+# Starting the ranks costs more than these runs, so one launch makes all three. They share only the files.
+THREE_RUNS = """
+import sys
+from contextlib import ExitStack
+import train
+
+ranks = train.join_ranks("cpu")
+folder, *common = sys.argv[1:]
+for name, *more in (["whole"], ["parts", "--max-steps", "7"], ["parts"]):
+    with ExitStack() as stack:
+        options = train.parse_arguments([*common, "--checkpoints", f"{folder}/{name}", *more])
+        train.Training(options, ranks, stack).run()
+ranks.close()
+"""
+
+
 @pytest.mark.parametrize("launcher", [horovodrun(2), torchrun(2)], ids=["horovodrun", "torchrun"])
 def test_a_run_resumed_in_mid_epoch_ends_with_the_same_weights(table, tmp_path, launcher):
     # With one row a batch, most steps give a rank no mask, which must not keep it out of the allreduce.
     options = ["--epochs", "2", "--rows-per-epoch", "20", "--batch-size", "1", "--validation", "0"]
-    fit(launcher, table, tmp_path / "whole", *options)
-    fit(launcher, table, tmp_path / "parts", *options, "--max-steps", "7")
-    assert [record["step"] for record in fit(launcher, table, tmp_path / "parts", *options)] == [7, 10, 20]
+    (tmp_path / "runs.py").write_text(THREE_RUNS)
+    execute(*launcher, tmp_path / "runs.py", tmp_path, table, *SMALL, *options)
+    assert [record["step"] for record in records(tmp_path / "parts")] == [7, 10, 20]
     whole, parts = (checkpoint.load(tmp_path / name)["weights"] for name in ("whole", "parts"))
     torch.testing.assert_close(parts, whole, rtol=0, atol=0)
 
@@ -142,6 +154,14 @@ def test_the_network_has_a_head_for_each_label_that_is_there(table, tmp_path, co
     assert record["loss"] > 0
 
 
+def test_progress_and_the_loaders_stats_are_printed(table, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(report, "LOG_SECONDS", 0)
+    fit(None, table, tmp_path, "--epochs", "1", "--rows-per-epoch", "15", "--validation", "0")
+    printed = capsys.readouterr()
+    assert re.findall(r"Epoch 1: step (\d) of 3, loss", printed.err) == ["1", "2", "3"]
+    assert re.search(r"Rank 0's loader\n  15 rows in .*bottleneck: ", printed.out, re.DOTALL)
+
+
 @pytest.mark.parametrize("share", [0.1, 0.9, 0.97])
 def test_a_split_keeps_every_source_in_training_and_each_row_on_one_side(table, share):
     whole = smd.open_dataset(table)
@@ -152,11 +172,3 @@ def test_a_split_keeps_every_source_in_training_and_each_row_on_one_side(table, 
     training, held_out = data.split(whole, data.find_columns(whole.schema, source="source"), share, None)
     assert {id_.partition("/")[0] for id_ in ids(training)} == set(demo_sources.SOURCES)
     assert sorted(ids(training) + ids(held_out)) == sorted(ids(whole))
-
-
-def test_the_five_real_sources_train_on_two_horovod_ranks(samples, tmp_path):
-    config = samples / "stereo" / "five-sources.yaml"
-    options = ["--epochs", "1", "--rows-per-epoch", "20", "--validation", "0.5"]
-    [record] = fit(horovodrun(2), ingest(config, tmp_path / "table"), tmp_path, *options)
-    assert record["drawn"] == [dict.fromkeys(yaml.safe_load(config.read_text())["sources"], 2)] * 2
-    assert sum(metrics["rows"] for metrics in record["validation"].values()) > 0

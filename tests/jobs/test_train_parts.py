@@ -108,6 +108,10 @@ def test_a_table_with_nothing_to_learn_or_an_unknown_column_lists_the_fields():
         find_columns(schema_of(left=Kind.IMAGE), ["Left"])
 
 
+def test_whole_numbers_name_sources_as_the_converter_does():
+    assert COLUMNS.sources_of({"source": torch.tensor([7, 12])}) == ["7", "12"]
+
+
 def test_a_save_that_fails_midway_leaves_the_last_checkpoint(tmp_path):
     checkpoint.save(tmp_path, {"step": 1})
     with pytest.raises(TypeError, match="cannot pickle"):
