@@ -88,6 +88,6 @@ def test_every_requirement_has_a_pin_that_satisfies_it():
         *PROJECT["dependency-groups"].values(),
     ]
     for requirement in (Requirement(text) for texts in lists for text in texts):
-        if (name := canonicalize_name(requirement.name)) not in ("spark-ml-data", "horovod"):
+        if (name := canonicalize_name(requirement.name)) not in ("spark-ml-data", "horovod", "tensorflow"):
             assert name in pins, f"add {name} to tools/constraints.txt"
             assert pins[name] in requirement.specifier

@@ -97,8 +97,8 @@ def _install_petastorm() -> None:
 
 
 PACKAGE = _package("package", ["spark", "torch"])
-# PyPI's Horovod does not compile against current torch, so that extra is the part below.
-ALL_EXTRAS = _package("extras", [name for name in PROJECT["project"]["optional-dependencies"] if name != "horovod"])
+# PyPI's Horovod does not compile against current torch, so that is the part below. Tests take TensorFlow's CPU build.
+ALL_EXTRAS = _package("extras", sorted(PROJECT["project"]["optional-dependencies"].keys() - {"horovod", "tensorflow"}))
 HOROVOD = Part(
     name="horovod",
     install=_install_horovod,

@@ -67,9 +67,6 @@ class DeviceMemory(Memory):
     def concatenate(self, arrays: Sequence[torch.Tensor]) -> torch.Tensor:
         return torch.cat(list(arrays))
 
-    def columns(self, matrix: torch.Tensor) -> Sequence[torch.Tensor]:
-        return matrix.T.contiguous().unbind()
-
     def channels_first(self, image: torch.Tensor) -> torch.Tensor:
         return image.permute(2, 0, 1)
 
@@ -104,6 +101,11 @@ class TorchTarget(Target):
             done.record(self._stream)
             done.synchronize()
         return sent
+
+    def split(self, value: Any, rows: int) -> Sequence[Any]:
+        # Views would share a version counter, so changing one column in place would fail another's backward pass.
+        # The runs do not overlap, which is all that "unsafe" asks.
+        return value.unsafe_split(rows) if isinstance(value, torch.Tensor) else super().split(value, rows)
 
     def receive(self, sent: dict[str, Any]) -> dict[str, Any]:
         if self._stream is not None:

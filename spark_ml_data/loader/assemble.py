@@ -1,7 +1,7 @@
-"""Making one batch, in tasks that the decode threads share."""
+"""Making one batch row by row, in tasks that the decode threads share."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +14,7 @@ from spark_ml_data.loader.layout import IS_PADDING, host_dtype
 from spark_ml_data.loader.options import Batch, LoaderOptions, Row
 from spark_ml_data.loader.picks import Gatherer, OpenWindow, Picks
 from spark_ml_data.loader.pixels import PixelBatch
+from spark_ml_data.loader.target import Target
 from spark_ml_data.loader.transform import Transformer
 from spark_ml_data.loader.workers import Task
 from spark_ml_data.order import random
@@ -34,8 +35,8 @@ class Assembled:
 class Assembler:
     """What all of a loader's batches have in common."""
 
-    def __init__(self, holder: Holder, options: LoaderOptions, rank: int, send: Callable[[Batch], Any]) -> None:
-        self.holder, self.options, self.rank, self.send = holder, options, rank, send
+    def __init__(self, holder: Holder, options: LoaderOptions, rank: int, target: Target) -> None:
+        self.holder, self.options, self.rank, self.target = holder, options, rank, target
         self.gather = Gatherer(holder)
         self.transformer = Transformer(holder.layout, options) if options.transform else None
         layout = holder.layout
@@ -75,7 +76,7 @@ class Assembly:
     ) -> None:
         self._assembler, self._step, self._windows, self._stop = assembler, step, windows, stop
         rows = sum(draw.stop - draw.start for draw in step.draws)
-        shares = min(rows, shares) if assembler.works_by_row else 0
+        shares = min(rows, shares)
         self._begun = Task(self._begin)
         self._shares = [
             Task(partial(self._share, range(rows * share // shares, rows * (share + 1) // shares)))
@@ -86,7 +87,7 @@ class Assembly:
         self.finished = Task(self._finish)
 
     def tasks(self) -> list[Task]:
-        return [Task(partial(self._run_share, share)) for share in self._shares] or [self.finished]
+        return [Task(partial(self._run_share, share)) for share in self._shares]
 
     def abandon(self) -> None:
         """Lets go of the rows at once. Calls that never ran would keep them until a garbage collection."""
@@ -123,6 +124,7 @@ class Assembly:
         if transformer := assembler.transformer:
             with meter.timing("transform_seconds"):
                 columns = assembler.gather(picks.part(rows))
+                pixels.move_boxes(picks, rows, columns)
                 for index, row in enumerate(rows):
                     self._check_stop()
                     given = transformer.row(columns, index) | {key: pixels.values[key][row] for key in pixels.values}
@@ -133,15 +135,13 @@ class Assembly:
         if self._stop.is_set():
             raise CancelledError
 
-    def _finish(self) -> Assembled:
+    def _finish(self) -> list[Assembled]:
         assembler = self._assembler
         holder = assembler.holder
         for share in self._shares:
             share.wait()
         progress = self._begun.result()
         picks, pixels = progress.picks, progress.pixels
-        for held, positions in () if self._shares else picks.groups():
-            held.need(positions)
         padding = np.full(len(picks), self._step.padding)
         with holder.meter.timing("transform_seconds" if assembler.transformer else "decode_seconds"):
             if assembler.transformer:
@@ -149,6 +149,7 @@ class Assembly:
                 batch = assembler.transformer.collate(list(inputs), list(outputs))
             else:
                 found = assembler.gather(picks) | pixels.values
+                pixels.move_boxes(picks, range(len(picks)), found)
                 found.update(zip((leaf.present_key for leaf in holder.layout.pixels), pixels.present, strict=True))
                 batch = {key: found[key] for key in assembler.keys}
             assembler.cast(batch)
@@ -158,4 +159,5 @@ class Assembly:
             if holder.layout.has_padding_key:
                 batch[IS_PADDING] = padding
             counts = picks.rows_per_source(len(holder.store.sources)) * (not self._step.padding)
-            return Assembled(assembler.send(batch), counts, [pixels.replaced[row] for row in sorted(pixels.replaced)])
+            warnings = [pixels.replaced[row] for row in sorted(pixels.replaced)]
+            return [Assembled(assembler.target.send(batch), counts, warnings)]

@@ -23,8 +23,8 @@ class Frame(Protocol):
 
 
 class DecodedFrame:
-    def __init__(self, pixels: Array) -> None:
-        self._pixels = pixels
+    def __init__(self, pixels: Array, stored_size: Size) -> None:
+        self._pixels, self.stored_size = pixels, stored_size
         self.size: Size = (pixels.shape[-2], pixels.shape[-1])
 
     def read_into(self, out: Array, top: int, left: int) -> None:

@@ -3,16 +3,16 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.loader import values
-from spark_ml_data.loader.layout import Form, Layout, Leaf
+from spark_ml_data.loader.layout import Form, Layout, Leaf, host_dtype
 from spark_ml_data.loader.stats import Meter
 from spark_ml_data.loader.target import Array, Memory
 from spark_ml_data.loader.workers import Task
@@ -21,7 +21,7 @@ from spark_ml_data.stores.base import Store
 Read = Callable[[int, int, int], pa.Table]
 """Rows [start, stop) of a block, with the layout's columns."""
 
-Stored = dict[Hashable, Any]
+Stored = dict[str, Any]
 """Rows as they are held: a matrix for each dtype of scalars, and an array for each other leaf but the pixels."""
 
 # Transposing this much at a time stays within the processor's cache.
@@ -41,15 +41,22 @@ class Holder:
     meter: Meter
 
 
-def scalar_keys(layout: Layout) -> dict[np.dtype, list[str]]:
+class Matrix(NamedTuple):
     """Scalars of one dtype share a row-major matrix, so a shuffled row costs one cache miss, not one a column."""
-    keys: dict[np.dtype, list[str]] = defaultdict(list)
+
+    dtype: np.dtype
+    keys: list[str]
+
+
+def matrices(layout: Layout) -> dict[str, Matrix]:
+    """Each is named for its first key, so what `dtypes` says of that key holds for all of it."""
+    keys: dict[str, list[str]] = defaultdict(list)
     for leaf in layout.leaves:
         if leaf.form is Form.NUMBER:
-            keys[np.dtype(leaf.dtype)].append(leaf.key)
+            keys[layout.dtypes.get(leaf.key) or str(leaf.dtype)].append(leaf.key)
         if leaf.form in (Form.NUMBER, Form.TENSOR) and leaf.nullable:
-            keys[np.dtype(bool)].append(leaf.present_key)
-    return dict(keys)
+            keys["bool"].append(leaf.present_key)
+    return {names[0]: Matrix(host_dtype(dtype), names) for dtype, names in keys.items()}
 
 
 def piece_bytes(store: Store, pieces: np.ndarray) -> np.ndarray:
@@ -70,8 +77,8 @@ class HeldRows:
         self.load_seconds = 0.0
         self._frames: dict[int, Task] = {}
         self._undecoded = np.diff(self.offsets)
-        self._scalar_keys = scalar_keys(holder.layout)
-        self._arrays: dict[Hashable, Array] = {}
+        self._matrices = matrices(holder.layout)
+        self._arrays: dict[str, Array] = {}
         self._arrow: dict[int, dict[str, pa.Array]] = {}
         self._joined: dict[str, pa.Array] = {}
         self._tasks: dict[int, Task[None]] = {}
@@ -191,8 +198,8 @@ class HeldRows:
                 scalars[leaf.present_key] = values.presence(array)
             if leaf.checksums:
                 arrow[leaf.checksums] = values.whole(table.column(leaf.checksums))
-        for dtype, keys in self._scalar_keys.items():
-            matrix = self._arrays[dtype][rows]
+        for name, (dtype, keys) in self._matrices.items():
+            matrix = self._arrays[name][rows]
             staged = matrix if memory.on_host else np.empty(matrix.shape, dtype)
             _interleave([scalars[key] for key in keys], staged)
             if staged is not matrix:
@@ -203,7 +210,7 @@ class HeldRows:
         with self._lock:
             if not self._arrays:
                 rows, empty = int(self.offsets[-1]), self._holder.memory.empty
-                arrays: Stored = {dtype: empty((rows, len(keys)), dtype) for dtype, keys in self._scalar_keys.items()}
+                arrays = {name: empty((rows, len(keys)), dtype) for name, (dtype, keys) in self._matrices.items()}
                 for leaf in self._holder.layout.leaves:
                     if leaf.form is Form.TENSOR:
                         arrays[leaf.key] = empty((rows, *(leaf.shape or ())), np.dtype(leaf.dtype))

@@ -46,6 +46,7 @@ class Leaf:
     """Of one row's value; for pixels, (height, width)."""
     checksums: str | None = None
     """The column that guards a pixel leaf's plain files."""
+    is_box_labels: bool = False
 
     @property
     def present_key(self) -> str:
@@ -53,7 +54,16 @@ class Leaf:
 
     @property
     def is_image(self) -> bool:
-        return self.field is not None and self.field.kind is Kind.IMAGE
+        return self.kind is Kind.IMAGE
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.field and self.field.kind
+
+    @property
+    def is_boxes(self) -> bool:
+        """A column of boxes has two leaves: this for their sides, and one for their labels."""
+        return self.kind is Kind.BOXES and not self.is_box_labels
 
 
 class Layout:
@@ -78,6 +88,9 @@ class Layout:
         self._read_dtypes(leaves, options)
         self.leaves = [_retyped(leaf, self.dtypes.get(leaf.key)) for leaf in leaves]
         self.pixels = [leaf for leaf in self.leaves if leaf.form is Form.PIXELS]
+        moves = options.crop or options.resize
+        self.moved_boxes = [(leaf.key, f"{leaf.key}.label") for leaf in self.leaves if leaf.is_boxes and moves]
+        """The keys of the boxes that must follow the pixels, and of their labels."""
         self.columns = list(dict.fromkeys(name for leaf in leaves for name in (leaf.column, leaf.checksums) if name))
         """What to read from the store."""
         self._check_keys()
@@ -91,7 +104,9 @@ class Layout:
     def _read_dtypes(self, leaves: list[Leaf], options: LoaderOptions) -> None:
         if isinstance(options.dtypes, Mapping):
             for name, dtype in options.dtypes.items():
-                keys = [leaf.key for leaf in leaves if name in (leaf.key, leaf.column)]
+                keys = [
+                    leaf.key for leaf in leaves if name == leaf.key or (name == leaf.column and not leaf.is_box_labels)
+                ]
                 if not keys and options.transform is None:
                     raise ValueError(f"dtypes names {name!r}, which is not in the batch. {_known(leaves)}")
                 self.dtypes |= dict.fromkeys(keys or [name], _dtype_name(dtype, options))
@@ -143,6 +158,11 @@ def _leaves(
     if field and field.kind in PIXEL_KINDS:
         shape = options.crop or options.resize or field.shape
         yield replace(leaf, form=Form.PIXELS, dtype=pixel_dtype(field), shape=shape)
+    elif leaf.kind is Kind.CLASS:
+        yield replace(leaf, form=Form.NUMBER, dtype=np.dtype(np.int64), shape=())
+    elif leaf.kind is Kind.BOXES:
+        yield replace(leaf, form=Form.RAGGED, dtype=np.dtype(np.float32))
+        yield replace(leaf, form=Form.RAGGED, dtype=np.dtype(np.int64), key=f"{key}.label", is_box_labels=True)
     elif dtype is None:
         yield leaf
     elif not sizes:
@@ -169,13 +189,17 @@ def _number_dtype(kind: pa.DataType) -> np.dtype | None:
 def _select(leaves: list[Leaf], names: Any) -> list[Leaf]:
     if names is None:
         return leaves
-    chosen: dict[tuple[str, tuple[int, ...]], Leaf] = {}
+    chosen: dict[tuple[str, tuple[int, ...], bool], Leaf] = {}
     for name in names:
         found = [leaf for leaf in leaves if name == leaf.key or (leaf.path and leaf.key.startswith(f"{name}."))]
         found = found or [leaf for leaf in leaves if leaf.nullable and name == leaf.present_key]
         if not found and name != IS_PADDING:
             raise ValueError(f"columns names {name!r}, which is not a column. {_known(leaves)}")
-        chosen |= {(leaf.column, leaf.path): leaf for leaf in found}
+        places = {(leaf.column, leaf.path) for leaf in found}
+        # Boxes and their labels come together.
+        chosen |= {
+            (*place, leaf.is_box_labels): leaf for leaf in leaves if (place := (leaf.column, leaf.path)) in places
+        }
     if not chosen:
         raise ValueError(f"columns is {names!r}, which names no column. {_known(leaves)}")
     return list(chosen.values())

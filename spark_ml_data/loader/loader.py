@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from spark_ml_data.frameworks.ranks import Ranks, find_ranks
@@ -93,6 +93,18 @@ class Loader:
             cache=self._options.cache,
             helper=self._options.helper_process,
         )
+
+    def as_tf_dataset(self, strategy: Any = None) -> Any:
+        """These batches as a `tf.data.Dataset`, or distributed under a strategy. See docs/recipes.md."""
+        from spark_ml_data.frameworks.tensorflow import as_tf_dataset
+
+        return as_tf_dataset(self, strategy)
+
+    def as_dali_source(self, columns: Sequence[str], decode: bool = False) -> Any:
+        """These batches as a source for DALI's `fn.external_source`. See docs/dali.md."""
+        from spark_ml_data.frameworks.dali import as_dali_source
+
+        return as_dali_source(self, columns, decode=decode)
 
     def close(self) -> None:
         """Ends the threads and frees the rows in memory. A new loop would start them again."""

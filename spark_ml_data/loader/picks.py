@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.loader import values
-from spark_ml_data.loader.held import HeldRows, Holder, Stored, scalar_keys
+from spark_ml_data.loader.held import HeldRows, Holder, Stored, matrices
 from spark_ml_data.loader.layout import Form
 from spark_ml_data.loader.workers import Task
 from spark_ml_data.order.steps import Step, Window
@@ -46,10 +46,18 @@ class Picks:
     @classmethod
     def of(cls, step: Step, windows: Sequence[OpenWindow]) -> "Picks":
         runs = [w.positions.result()[draw.start : draw.stop] for draw, w in zip(step.draws, windows, strict=True)]
+        if len(runs) == 1 and step.arrangement is None:
+            return cls(windows, np.zeros(len(runs[0]), np.int64), runs[0].copy())
         which, positions = np.repeat(np.arange(len(runs)), [len(run) for run in runs]), np.concatenate(runs)
         if step.arrangement is not None:
             which, positions = which[step.arrangement], positions[step.arrangement]
         return cls(windows, which, positions)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Picks"]) -> "Picks":
+        """The rows of several steps, which draw from the same windows."""
+        which, positions = zip(*((part.which, part.positions) for part in parts), strict=True)
+        return cls(parts[0].windows, np.concatenate(which), np.concatenate(positions))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -90,14 +98,26 @@ class Gatherer:
 
     def __init__(self, holder: Holder) -> None:
         self._memory = holder.memory
-        self._scalar_keys = scalar_keys(holder.layout)
+        self._matrices = matrices(holder.layout)
         self._leaves = [leaf for leaf in holder.layout.leaves if leaf.form not in (Form.NUMBER, Form.PIXELS)]
 
     def __call__(self, picks: Picks) -> dict[str, Any]:
+        batch = self.joined(picks, 1)
+        for name, (_, keys) in self._matrices.items():
+            batch.update(zip(keys, batch[name].reshape(len(keys), -1), strict=True))
+        return batch
+
+    def keys_in(self, name: str) -> list[str]:
+        """Those whose values take turns, a step's rows at a time, in this entry of `joined`."""
+        return self._matrices[name].keys if name in self._matrices else [name]
+
+    def joined(self, picks: Picks, steps: int) -> dict[str, Any]:
+        """Entries that hold several steps of equal size, with each matrix of scalars as one flat entry."""
         stored = self._take(picks)
-        batch: dict[str, Any] = {}
-        for dtype, keys in self._scalar_keys.items():
-            batch.update(zip(keys, self._memory.columns(stored[dtype]), strict=True))
+        batch = {}
+        for name, (_, keys) in self._matrices.items():
+            # [steps, rows, columns] to [steps, columns, rows]; reshaping that makes the copy.
+            batch[name] = stored[name].reshape(steps, -1, len(keys)).swapaxes(1, 2).reshape(-1)
         for leaf in self._leaves:
             if leaf.form is Form.TENSOR:
                 batch[leaf.key] = stored[leaf.key]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from spark_ml_data.frameworks.ranks import Ranks
-from spark_ml_data.loader import host
+from spark_ml_data.loader import bundle, host
 from spark_ml_data.loader.assemble import Assembled, Assembler, Assembly
 from spark_ml_data.loader.caches import DiskShelf, MemoryShelf, cached_read, direct_read
 from spark_ml_data.loader.held import HeldRows, Holder
@@ -100,7 +100,7 @@ class Pipeline:
             read = cached_read(read, shard, shelf, meter)
         self._holder = Holder(store, read, layout, target.memory, meter)
         self._resident = (shard, HeldRows(self._holder, shard.pieces)) if shard and options.cache == "device" else None
-        self._assembler = Assembler(self._holder, options, job.ranks.rank, target.send)
+        self._assembler = Assembler(self._holder, options, job.ranks.rank, target)
         self._run: _Run | None = None
 
     def start(self, cursor: Cursor) -> None:
@@ -135,30 +135,47 @@ class _Run:
         threads, self._prefetch, self._assembler = job.threads, job.prefetch, assembler
         # Without pixels to decode, the work is in reading.
         readers = max(job.store.concurrent_reads, 1 if assembler.works_by_row else threads)
+        decoders = threads if assembler.works_by_row else min(threads, self._prefetch + 1)
         self._readers = Workers("reader", readers, target.prepare_thread)
-        self._decoders = Workers("decoder", threads if assembler.works_by_row else 1, target.prepare_thread)
+        self._decoders = Workers("decoder", decoders, target.prepare_thread)
         # Enough shares of a batch that the batches in hand keep every thread busy.
         self._shares = -(-2 * threads // (self._prefetch + 1)) if threads > 1 else 1
         self._ahead = ReadAhead(order, cursor, assembler.holder, self._readers, resident)
-        self._begun: deque[tuple[Planned, Assembly]] = deque()
+        self._begun: deque[tuple[list[Planned], Assembly | bundle.Bundle]] = deque()
+        self._ready: deque[tuple[Planned, Assembled]] = deque()
         self._stop = threading.Event()
 
     def next(self) -> Made:
-        while len(self._begun) <= self._prefetch and (planned := self._ahead.pop()):
-            assembly = Assembly(self._assembler, planned.step, planned.windows, self._shares, self._stop)
-            self._begun.append((planned, assembly))
-            for task in assembly.tasks():
-                self._decoders.submit(task)
-        planned, assembly = self._begun[0]
-        self._ahead.advance(planned.step.epoch)
-        assembled = assembly.finished.wait()
-        self._begun.popleft()
+        if self._ready:
+            self._ahead.advance(self._ready[0][0].step.epoch)
+        else:
+            while len(self._begun) <= self._prefetch and (first := self._ahead.pop()):
+                self._begin(first)
+            steps, work = self._begun[0]
+            self._ahead.advance(steps[0].step.epoch)
+            self._ready.extend(zip(steps, work.finished.wait(), strict=True))
+            self._begun.popleft()
+        planned, assembled = self._ready.popleft()
         return Made(assembled, planned.after, planned.last, _finished(planned, self._assembler.options.mix is not None))
+
+    def _begin(self, first: Planned) -> None:
+        steps = [first]
+        work: Assembly | bundle.Bundle
+        if self._assembler.works_by_row:
+            work = Assembly(self._assembler, first.step, first.windows, self._shares, self._stop)
+        else:
+            most = bundle.most_steps(first) if self._prefetch else 1
+            while len(steps) < most and (following := self._ahead.pop_like(first)):
+                steps.append(following)
+            work = bundle.Bundle(self._assembler, steps)
+        self._begun.append((steps, work))
+        for task in work.tasks():
+            self._decoders.submit(task)
 
     def stop(self) -> None:
         self._stop.set()
-        for _, assembly in self._begun:
-            assembly.abandon()
+        for _, work in self._begun:
+            work.abandon()
         self._readers.stop()
         self._decoders.stop()
         self._ahead.stop()

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from spark_ml_data.loader import frames
-from spark_ml_data.loader.frames import DecodedFrame, Frame
+from spark_ml_data.loader import frames, labels
+from spark_ml_data.loader.frames import DecodedFrame, Frame, Size
 from spark_ml_data.loader.held import HeldRows, Holder
 from spark_ml_data.loader.layout import Leaf
-from spark_ml_data.loader.options import LoaderOptions
+from spark_ml_data.loader.options import Batch, LoaderOptions
 from spark_ml_data.loader.picks import Picks
 from spark_ml_data.loader.target import Array
 from spark_ml_data.schema.cells import CellError, open_cell
@@ -30,6 +30,7 @@ class PixelBatch:
         self.present = np.zeros((len(self._leaves), rows), bool)
         self.replaced: dict[int, str] = {}
         """For each row that another stands in for, why."""
+        self._placements: dict[int, labels.Placement | None] = {}
 
     def fill(self, picks: Picks, row: int, words: list[int] | None) -> None:
         held, position = picks.held(row), int(picks.positions[row])
@@ -40,6 +41,20 @@ class PixelBatch:
             if self._options.on_error == "raise":
                 raise ValueError(f"{problem} Write the row again, or pass on_error='replace'.") from None
             self._replace(picks, row, words, problem)
+
+    def move_boxes(self, picks: Picks, rows: range, columns: Batch) -> None:
+        """Makes the boxes in `columns`, which hold these rows, follow the pixels."""
+        for boxes, classes in self._holder.layout.moved_boxes:
+            for index, row in enumerate(rows):
+                if columns[boxes][index] is None:
+                    continue
+                if (placement := self._placements[row]) is None:
+                    raise ValueError(
+                        f"{self._name(picks.held(row), int(picks.positions[row]))} has {boxes!r} but no pixels, so "
+                        "they cannot follow a resize or crop. Add the image to columns=, or filter such rows out."
+                    )
+                moved = labels.placed(columns[boxes][index], columns[classes][index], placement)
+                columns[boxes][index], columns[classes][index] = moved
 
     def _replace(self, picks: Picks, row: int, words: list[int] | None, problem: str) -> None:
         held = picks.held(row)
@@ -68,6 +83,9 @@ class PixelBatch:
                     "them all. Pass resize=, or leave some out with columns=."
                 )
             top, left = frames.corner(next(iter(sizes.values()), crop), crop, words)
+        if self._holder.layout.moved_boxes:
+            first = next(filter(None, found), None)
+            self._placements[row] = first and _placement(first, (top, left), crop)
         for index, (leaf, frame) in enumerate(zip(self._leaves, found, strict=True)):
             self.present[index, row] = frame is not None
             column = self.values[leaf.key]
@@ -92,7 +110,8 @@ class PixelBatch:
             try:
                 frame: Frame | None = None if data is None else open_cell(data, leaf.field, checksum)
                 if frame and whole:
-                    frame = DecodedFrame(self._holder.memory.adopt(frames.decoded(frame, leaf, self._options.resize)))
+                    pixels = self._holder.memory.adopt(frames.decoded(frame, leaf, self._options.resize))
+                    frame = DecodedFrame(pixels, frame.size)
             except CellError as error:
                 raise _in_field(leaf, error) from None
             found.append(frame)
@@ -120,6 +139,13 @@ class PixelBatch:
             f"{leaf.shape}. Pass resize= or crop=, or open the dataset with "
             f"fields={{{leaf.key!r}: {{'kind': {kind!r}, 'ragged': True}}}}."
         )
+
+
+def _placement(frame: Frame, corner: Size, crop: Size | None) -> labels.Placement:
+    height, width = frame.size
+    stored = frame.stored_size if isinstance(frame, DecodedFrame) else frame.size
+    visible = (min(height, crop[0]), min(width, crop[1])) if crop else frame.size
+    return labels.Placement((height / stored[0], width / stored[1]), corner, visible)
 
 
 def _in_field(leaf: Leaf, error: CellError) -> CellError:

@@ -31,6 +31,14 @@ class Planned:
     windows: list[OpenWindow]
     """For each draw."""
 
+    @property
+    def rows(self) -> int:
+        return _rows(self.step)
+
+
+def _rows(step: Step) -> int:
+    return sum(draw.stop - draw.start for draw in step.draws)
+
 
 def _all_steps(order: Order, cursor: Cursor) -> Iterator[tuple[Step, Cursor, bool]]:
     """Epoch after epoch, up to one that is empty."""
@@ -59,6 +67,13 @@ class ReadAhead:
         if not self._planned and self._upcoming:
             self._plan()
         return self._planned.popleft() if self._planned else None
+
+    def pop_like(self, other: Planned) -> Planned | None:
+        """The next step, if it takes as many rows from the same windows."""
+        step = self._planned[0].step if self._planned else self._upcoming and self._upcoming[0]
+        if step and _rows(step) == other.rows and [d.window for d in step.draws] == [w.window for w in other.windows]:
+            return self.pop()
+        return None
 
     def advance(self, epoch: int) -> None:
         """Plans on while memory allows. Of the next epoch, which may never come, it plans only the first step."""

@@ -29,10 +29,6 @@ class Memory:
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays)
 
-    def columns(self, matrix: Array) -> Sequence[Array]:
-        """Each column of a [rows, columns] matrix, contiguous."""
-        return list(np.ascontiguousarray(matrix.T))
-
     def channels_first(self, image: Array) -> Array:
         """A [C, H, W] view of an [H, W, C] image."""
         return image.transpose(2, 0, 1)
@@ -52,6 +48,10 @@ class Target:
     def send(self, batch: dict[str, Any]) -> Any:
         """Runs in one of the loader's threads, ahead of the trainer."""
         return batch
+
+    def split(self, value: Any, rows: int) -> Sequence[Any]:
+        """An entry that was sent, in runs of this many rows."""
+        return [value[start : start + rows] for start in range(0, len(value), rows)]
 
     def receive(self, sent: Any) -> dict[str, Any]:
         """Runs in the trainer's thread."""

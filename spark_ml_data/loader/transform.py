@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from spark_ml_data.loader.labels import NO_CLASS
 from spark_ml_data.loader.layout import IS_PADDING, Form, Layout, Leaf
 from spark_ml_data.loader.options import Batch, LoaderOptions, Row
 from spark_ml_data.loader.values import blank
 from spark_ml_data.order import random
 from spark_ml_data.schema.cells import null_value
+from spark_ml_data.schema.fields import Kind
 
 REMEMBERED_TRIALS = 256
 
@@ -91,7 +93,9 @@ class Transformer:
         shape = arrays[0].shape
         was_ragged = leaf is not None and leaf.form in (Form.RAGGED, Form.PIXELS) and not leaf.shape
         rest = iter(arrays)
-        if (was_ragged and key not in self._reshaped) or any(array.shape != shape for array in arrays):
+        # A transform that drops a box has not given all rows one shape.
+        reshaped = key in self._reshaped and not (leaf and leaf.kind is Kind.BOXES)
+        if (was_ragged and not reshaped) or any(array.shape != shape for array in arrays):
             return [None if value is None else np.array(next(rest), order="C") for value in column]
         stacked = np.empty((len(column), *shape), np.result_type(*{array.dtype for array in arrays}))
         for index, value in enumerate(column):
@@ -125,13 +129,15 @@ def _null(leaf: Leaf | None, dtype: np.dtype) -> Any:
     if leaf and leaf.field and leaf.form is Form.PIXELS:
         null = null_value(leaf.field)
         return null if dtype.kind == "f" or null == null else 0
-    return blank(dtype)
+    return NO_CLASS if leaf and leaf.kind is Kind.CLASS and dtype.kind == "i" else blank(dtype)
 
 
 def _placeholder(leaf: Leaf, row: Row) -> Any:
     """A value of this leaf, of the size that it would have in this row."""
     if leaf.dtype is None:
         return None
+    if leaf.is_boxes:
+        return np.array([[0, 0, 1, 1]], leaf.dtype)
     shape = leaf.shape
     if leaf.form is Form.PIXELS and leaf.field:
         sizes = (value.shape[:2] for value in row.values() if isinstance(value, np.ndarray) and value.ndim > 1)

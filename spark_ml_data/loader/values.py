@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_ml_data.loader import labels
 from spark_ml_data.loader.layout import Form, Leaf, is_list
+from spark_ml_data.schema.fields import Kind
 
 
 def leaf_array(table: pa.Table, leaf: Leaf) -> pa.Array:
@@ -18,7 +20,9 @@ def leaf_array(table: pa.Table, leaf: Leaf) -> pa.Array:
         array = array.dictionary_decode()
     if array.null_count and not leaf.nullable:
         raise ValueError(f"column {leaf.key!r} has a null, though its file's metadata says not. Write the file again.")
-    return array
+    if leaf.kind is Kind.CLASS:
+        return labels.class_ids(array, leaf)
+    return labels.box_part(array, leaf) if leaf.kind is Kind.BOXES else array
 
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
@@ -38,7 +42,9 @@ def numbers(array: pa.Array, leaf: Leaf) -> np.ndarray:
     """One number for each value, 0 or NaN for a null. The result may share the array's memory."""
     assert leaf.dtype is not None
     kind = array.type
-    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+    if leaf.kind is Kind.CLASS:
+        array = array.fill_null(labels.NO_CLASS)
+    elif pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         unit = pa.duration("us") if pa.types.is_duration(kind) else pa.timestamp("us", kind.tz)
         array = pc.cast(array, options=pc.CastOptions(unit, allow_time_truncate=True)).view(pa.int64())
     elif pa.types.is_date(kind):
@@ -86,6 +92,7 @@ def python_list(array: pa.Array, leaf: Leaf) -> list[Any]:
     else:
         ends = np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy())
         rows = np.split(_items(array.flatten(), leaf).copy(), ends[:-1])
+        rows = [row.reshape(-1, 4) for row in rows] if leaf.is_boxes else rows
     return [row if present else None for row, present in zip(rows, presence(array), strict=True)]
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from spark_ml_data.schema.fields import Field, Kind
-from tests.loader.tables import converter_of, numbers
+from tests.loader.tables import assert_same, converter_of, numbers
 
 
 def only_batch(columns, fields=None, /, **options):
@@ -156,3 +156,31 @@ def test_a_batch_is_the_callers_to_change(cache):
 def test_batch_transform_has_the_last_word():
     loader = numbers(4).dataloader(2, shuffle=False, batch_transform=lambda batch: batch["n"].sum().item())
     assert list(loader) == [1, 5]
+
+
+@pytest.mark.parametrize("extra", [{}, {"cache": "device"}, {"mix": "even"}, {"dtypes": {"x": "bfloat16"}}])
+def test_batches_made_several_at_a_time_equal_those_made_one_by_one(extra):
+    n = np.arange(1003)
+    columns = {
+        "n": n,
+        "m": -n,
+        "x": n.astype("f4"),
+        "y": n.astype("f4"),
+        "text": [str(i) if i % 3 else None for i in n],
+    }
+    converter = converter_of(columns | {"source": ["a"] * 500 + ["b"] * 503}, 100)
+
+    def run(**options):
+        loader = converter.dataloader(7, parts=2, batch_transform=lambda b: b | {"x": b["x"].float()}, **options)
+        return [*loader, *loader]
+
+    assert_same(run(**extra), run(prefetch=0, **extra))
+
+
+def test_changing_one_column_in_place_spoils_no_other_columns_gradient():
+    weight = torch.ones(1, requires_grad=True)
+    for batch in converter_of({"x": np.arange(64, dtype="f4"), "y": np.ones(64, "f4")}).dataloader(4):
+        loss = (weight * batch["x"]).sum()
+        batch["y"] -= 1
+        loss.backward()
+    assert weight.grad.item() == sum(range(64))

@@ -1,0 +1,61 @@
+"""Classes as ids, and boxes that follow their row's resize and crop."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spark_ml_data.loader.layout import Leaf
+
+NO_CLASS = -100
+"""What torch's losses ignore by default."""
+
+_SIDES = ("x0", "y0", "x1", "y1")
+
+
+class Placement(NamedTuple):
+    """How a row's pixels were moved into its batch. Each pair is (down, across)."""
+
+    scale: tuple[float, float]
+    corner: tuple[int, int]
+    visible: tuple[int, int]
+    """The part of the output that is not padding."""
+
+
+def class_ids(classes: pa.Array, leaf: Leaf) -> pa.Array:
+    """Names become their places in the field's `names`. Integers are ids already. Nulls stay."""
+    names = leaf.field and leaf.field.names
+    if pa.types.is_integer(classes.type):
+        ids = classes.cast(pa.int64())
+        strays = ids.filter(pc.or_(pc.less(ids, 0), pc.greater_equal(ids, len(names)))) if names else []
+    else:
+        ids = pc.index_in(classes, pa.array(names or (), classes.type)).cast(pa.int64())
+        strays = classes.filter(ids.is_null()).drop_null() if ids.null_count > classes.null_count else []
+    if len(strays):
+        raise ValueError(
+            f"column {leaf.column!r} has the class {strays[0].as_py()!r}, which is not among its {len(names or ())} "
+            "names. Give them all as `names` in fields=, or set such values to null."
+        )
+    return ids
+
+
+def box_part(rows: pa.Array, leaf: Leaf) -> pa.Array:
+    """Of each row's boxes, the labels' ids or the sides laid end to end."""
+    boxes = rows.flatten()
+    counts = pc.list_value_length(rows).fill_null(0).to_numpy()
+    if leaf.is_box_labels:
+        items = class_ids(pc.struct_field(boxes, "label"), leaf).fill_null(NO_CLASS)
+    else:
+        sides = [pc.struct_field(boxes, side).to_numpy(zero_copy_only=False) for side in _SIDES]
+        items, counts = pa.array(np.stack(sides, axis=1).ravel()), counts * len(_SIDES)
+    return pa.LargeListArray.from_arrays(np.concatenate([[0], counts.cumsum()]), items, mask=rows.is_null())
+
+
+def placed(boxes: np.ndarray, labels: np.ndarray, placement: Placement) -> tuple[np.ndarray, np.ndarray]:
+    """Clipped to what is visible. A box that the crop leaves nothing of is dropped, with its label."""
+    scale, corner, visible = (np.tile(pair[::-1], 2) for pair in placement)
+    moved = boxes * scale - corner
+    clipped = moved.clip(0, visible)
+    kept = ((clipped[:, 2:] > clipped[:, :2]) | (clipped == moved).all(axis=1, keepdims=True)).all(axis=1)
+    return clipped[kept].astype(boxes.dtype), labels[kept]
