@@ -10,8 +10,12 @@ from spark_ml_data.stores.locations import locate
 
 def add_to(parser: argparse.ArgumentParser) -> None:
     parser.description = "Pair, encode and shuffle the files of a config's sources into one table, with Spark."
+    parser.epilog = "Try a config with --dry-run first. It exits with 1 if it finds what would stop the ingest."
     parser.add_argument("config", metavar="CONFIG", help="path or URL of the YAML file that lists fields and sources")
-    parser.add_argument("--output", required=True, metavar="URL", help="folder of the table")
+    parser.add_argument("--output", metavar="URL", help="folder of the table (needed unless --dry-run)")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="show pairs, gaps and the expected size; write nothing, start no Spark"
+    )
     parser.add_argument("--format", choices=FORMATS, default="parquet", help="default: parquet")
     parser.add_argument("--mode", choices=MODES, default="error", help="if the table exists (default: error)")
     parser.add_argument("--sources", nargs="+", metavar="NAME", help="only these sources (default: all)")
@@ -26,6 +30,12 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     # A mistake in the config should not cost the seconds that Spark takes to start.
     config = load_config(arguments.config).only(arguments.sources)
+    if arguments.dry_run:
+        from spark_ml_data.etl.dry_run import dry_run
+
+        return dry_run(config, skip=arguments.on_error == "skip")
+    if arguments.output is None:
+        raise ValueError("ingest needs --output, the folder of the table. To only look at the sources, use --dry-run.")
     output = locate(arguments.output)
     if importlib.util.find_spec("pyspark") is None:
         raise ModuleNotFoundError("ingest needs pyspark. Run: pip install 'spark-ml-data[spark]'")

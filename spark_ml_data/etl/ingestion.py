@@ -3,28 +3,36 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
 from spark_ml_data.etl import layout, samples
 from spark_ml_data.etl.progress import showing_progress
-from spark_ml_data.etl.settings import as_spark_sees, setting
-from spark_ml_data.etl.summary import byte_count, summarise
+from spark_ml_data.etl.settings import as_spark_sees, overridden, setting
+from spark_ml_data.etl.summary import Count, byte_count, summarise
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
 from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.schema.facts import with_names
+from spark_ml_data.schema.fields import Kind
+from spark_ml_data.schema.pixels import declares
 from spark_ml_data.sources.config import Config
 from spark_ml_data.sources.listing import why_nothing_matches
+from spark_ml_data.sources.table_schema import settle, table_schema
 from spark_ml_data.stores.locations import Location
 
 _SKIPPED_LISTED = 100_000
 _LAZY_PARTITIONS = 200
+_SETTINGS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 
 
 def run_ingest(spark: SparkSession, config: Config, output: Location, *, format: str, mode: str, skip: bool) -> None:
     config = _as_spark_sees(spark, config)
-    with open_target(spark, output, format=format, mode=mode) as target:
+    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, _SETTINGS):
+        config = settle(_with_declared_parts(config, target))
         target.check_fields(config.fields)
         print(f"Listing {', '.join(source.name for source in config.sources)}", file=sys.stderr, flush=True)
         found = samples.mark_known(samples.list_samples(spark, config), target.existing_keys(["id"]))
@@ -34,13 +42,29 @@ def run_ingest(spark: SparkSession, config: Config, output: Location, *, format:
             tally = _write(samples.to_write(found), config, counts, target, skip=skip)
         summary = summarise(config, counts, tally)
         if tally.rows:
-            target.commit(tally.with_facts(config.fields), source_column="source", unique="id")
+            facts = tally.with_facts(config.fields)
+            for name, categories in (item for count in counts for item in count.categories.items()):
+                facts[name] = with_names(name, facts[name], categories)
+            target.commit(facts, source_column="source", unique="id", census=tally.census(config.fields))
         elif not any(count.known for count in counts):
             raise ValueError(f"every sample was skipped, so nothing was written to {output}.\n{summary}")
     print(f"{summary}\nWrote {tally.rows.total():,} rows to {output}", flush=True)
 
 
-def _write(paths: DataFrame, config: Config, counts: Sequence[samples.Count], target: Target, *, skip: bool) -> Tally:
+def _with_declared_parts(config: Config, target: Target) -> Config:
+    """When appending, a class that the table's declared names lack must fail before the write, not at its commit."""
+    fields = dict(config.fields)
+    for name, old in target.existing_fields().items():
+        if not old or name not in fields or fields[name].kind is not old.kind:
+            continue
+        if old.kind in (Kind.CLASS, Kind.BOXES) and declares(old, "names") and fields[name].names is None:
+            fields[name] = replace(fields[name], names=old.names)
+        if old.kind is Kind.ARRAY and fields[name].dtype is None:
+            fields[name] = replace(fields[name], dtype=old.dtype, inferred=tuple({"dtype"} & {*old.inferred}))
+    return replace(config, fields=fields)
+
+
+def _write(paths: DataFrame, config: Config, counts: Sequence[Count], target: Target, *, skip: bool) -> Tally:
     files = samples.files_per_source(config, counts)
     total, nbytes = sum(count.samples for count in counts), sum(count.nbytes for count in counts)
     print(f"Encoding {total:,} samples, {byte_count(nbytes)}", file=sys.stderr, flush=True)
@@ -55,26 +79,34 @@ def _write(paths: DataFrame, config: Config, counts: Sequence[samples.Count], ta
         if is_hopeless:
             rows.write.format("noop").mode("append").save()
         else:
-            target.write(rows, layout.parquet_options(layout.block_bytes(nbytes), config.fields))
+            blobs = [column.name for column in table_schema(config) if column.type == pa.binary()]
+            target.write(rows, layout.parquet_options(layout.block_bytes(nbytes), blobs))
     return Tally.from_reports(reports.get["all"])
 
 
 def lazy_rows(spark: SparkSession, config: Config) -> DataFrame:
-    config = _as_spark_sees(spark, config)
+    config = settle(_as_spark_sees(spark, config))
     # No single task can tell that a pattern matches nothing. The search stops at each pattern's first match.
     for source in config.sources:
         for file in range(len(source.files)):
             if message := why_nothing_matches(source, file):
                 raise ValueError(message)
-    paths = samples.to_write(samples.mark_known(samples.list_samples(spark, config), None))
+    paths = samples.or_strays(samples.list_samples(spark, config))
     # A stated number stops Spark from merging partitions that look small only because they hold paths.
     stated = setting(spark, "spark.sql.shuffle.partitions") or ""
     partitions = int(stated) if stated.isdigit() else _LAZY_PARTITIONS
-    return samples.encode(
-        paths.repartition(partitions, "id").sortWithinPartitions(F.xxhash64("id")), config, skip=False
-    )
+    return samples.encode(samples.in_drawn_order(paths.repartition(partitions, samples.draw())), config, skip=False)
 
 
 def _as_spark_sees(spark: SparkSession, config: Config) -> Config:
-    sources = (replace(source, root=as_spark_sees(spark, source.root)) for source in config.sources)
+    seen = partial(as_spark_sees, spark)
+    sources = (
+        replace(
+            source,
+            root=seen(source.root),
+            labels=tuple(replace(table, location=seen(table.location)) for table in source.labels),
+            table=source.table and replace(source.table, locations=tuple(map(seen, source.table.locations))),
+        )
+        for source in config.sources
+    )
     return replace(config, sources=tuple(sources))

@@ -1,49 +1,52 @@
 """A config as DataFrames: its samples' paths, a count of them, and their encoded rows."""
 
 import itertools
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from spark_ml_data.etl import layout, tasks
+from spark_ml_data.etl.encoding import encode_samples
 from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.shipping import ship
+from spark_ml_data.etl.summary import Count
 from spark_ml_data.schema.fields import METADATA_KEY
-from spark_ml_data.sources.config import Config
+from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.listing import SHARES, why_nothing_matches
+from spark_ml_data.sources.samples import first_fault
+from spark_ml_data.sources.table_reading import repeated_id
+from spark_ml_data.sources.table_schema import table_schema
 
 _BYTES_PER_OPEN = 4096
 """What opening a file costs, as if it were that many more bytes to encode."""
 
 
-@dataclass(frozen=True)
-class Count:
-    """What listing found of one source."""
-
-    samples: int
-    """Those still to be written."""
-    known: int
-    """Those that the table has already."""
-    nbytes: int
-    unpaired: int
-    first_unpaired: str | None
-
-
 def list_samples(spark: SparkSession, config: Config) -> DataFrame:
-    """Rows of tasks.SAMPLES. Executors list and pair, so the driver holds no path."""
+    """Rows of tasks.SAMPLES. Executors list, pair and join, so the driver holds no path and no label."""
     ship(spark)
-    return (
-        spark.range(SHARES)
-        .mapInArrow(partial(tasks.list_shares, config), from_arrow_schema(tasks.MATCHES))
-        .repartition("source", "key")
-        .sortWithinPartitions("source", "key")
-        .mapInArrow(partial(tasks.pair_matches, config), from_arrow_schema(tasks.SAMPLES))
-    )
+    schema, parts = from_arrow_schema(tasks.SAMPLES), []
+    if any(source.files for source in config.sources):
+        matches = spark.range(SHARES).mapInArrow(partial(tasks.list_shares, config), from_arrow_schema(tasks.MATCHES))
+        found = _grouped(matches).mapInArrow(partial(tasks.pair_matches, config), schema)
+        for turn in range(max(len(source.labels) for source in config.sources)):
+            readers = spark.range(len(config.sources))
+            rows = readers.mapInArrow(partial(tasks.read_label_rows, config, turn), schema)
+            found = _grouped(found.union(rows)).mapInArrow(partial(tasks.join_labels, config, turn), schema)
+        parts.append(found)
+    for index, source in enumerate(config.sources):
+        if source.table:
+            blocks = spark.range(len(source.table.opened.blocks))
+            parts.append(blocks.mapInArrow(partial(tasks.list_blocks, source, index), schema))
+    return reduce(lambda one, other: one.union(other), parts)
+
+
+def _grouped(rows: DataFrame) -> DataFrame:
+    return rows.repartition("source", "key").sortWithinPartitions("source", "key")
 
 
 def mark_known(samples: DataFrame, ids: DataFrame | None) -> DataFrame:
@@ -56,22 +59,36 @@ def mark_known(samples: DataFrame, ids: DataFrame | None) -> DataFrame:
 
 
 def to_write(samples: DataFrame) -> DataFrame:
-    return samples.where(F.col("id").isNotNull() & ~F.col("known")).select(tasks.SAMPLES.names)
+    return samples.where(_is(tasks.Role.SAMPLE) & ~F.col("known")).select(tasks.SAMPLES.names)
+
+
+def or_strays(samples: DataFrame) -> DataFrame:
+    """The samples, and the label rows with no file, whose problem fails the action that encodes them."""
+    return samples.where(_is(tasks.Role.SAMPLE) | _is(tasks.Role.STRAY))
+
+
+def _is(role: tasks.Role) -> Column:
+    return F.col("role") == int(role)
 
 
 def count_samples(samples: DataFrame, config: Config, *, skip: bool) -> list[Count]:
     """Counts each source, and raises what can be known before a pixel is read."""
-    unpaired = F.col("id").isNull()
-    new = ~unpaired & ~F.col("known")
+    new, unpaired = _is(tasks.Role.SAMPLE) & ~F.col("known"), _is(tasks.Role.UNPAIRED)
+    stray, extra = _is(tasks.Role.STRAY), _is(tasks.Role.EXTRA)
     totals = samples.groupBy("source").agg(
         F.count_if(new).alias("samples"),
         F.count_if("known").alias("known"),
         F.sum(F.when(new, F.col("size")).otherwise(0)).alias("nbytes"),
         F.count_if(unpaired).alias("unpaired"),
         F.min(F.when(unpaired, F.array_max("paths"))).alias("first_unpaired"),
+        F.count_if(stray | extra).alias("strays"),
+        F.min(F.when(stray | extra, F.col("problem"))).alias("first_stray"),
+        F.count_if(stray).alias("refused"),
+        F.min(F.when(stray, F.col("problem"))).alias("first_refused"),
         F.count(F.when(new, F.col("problem"))).alias("problems"),
         F.min(F.when(new, F.col("problem"))).alias("problem"),
         F.collect_set(F.transform("paths", lambda path: path.isNotNull())).alias("matched"),
+        F.collect_list(F.when(_is(tasks.Role.CATEGORIES), F.col("names"))).alias("categories"),
     )
     with unwrapped():
         found = {row.source: row for row in totals.collect()}
@@ -84,11 +101,35 @@ def count_samples(samples: DataFrame, config: Config, *, skip: bool) -> list[Cou
                     or f"source {source.name!r}: files match {spec.pattern.text!r} under {source.root} on the driver, "
                     "but not on the executors. Keep them on storage that all nodes share."
                 )
+        if source.table:
+            _check_ids(samples.where(F.col("source") == index), source, found[index])
     rows = [found[index] for index in range(len(config.sources))]
-    for row in rows:
-        if row.problems and not skip:
-            raise ValueError(row.problem + f" {row.problems:,} samples of this source fail." * (row.problems > 1))
-    return [Count(row.samples, row.known, row.nbytes, row.unpaired, row.first_unpaired) for row in rows]
+    for row in () if skip else rows:
+        if fault := first_fault(row.problem, row.problems, row.first_refused, row.refused):
+            raise ValueError(fault)
+    return [
+        Count(
+            *(row[name] for name in ("samples", "known", "nbytes", "unpaired", "first_unpaired")),
+            strays=row.strays,
+            first_stray=row.first_stray,
+            categories=dict(map(json.loads, row.categories)),
+        )
+        for row in rows
+    ]
+
+
+def _check_ids(rows: DataFrame, source: Source, totals: Row) -> None:
+    assert source.table
+    if source.table.key:
+        with unwrapped():
+            twice = rows.groupBy("id").count().where("count > 1").agg(F.min("id")).collect()[0][0]
+        if twice is not None:
+            raise ValueError(repeated_id(source, twice))
+    elif totals.known and totals.samples:
+        raise ValueError(
+            f"source {source.name!r}: its rows are known only by their position, and the table has {totals.known:,} "
+            "of them, so the new ones cannot be told. Ingest it with a `key`, or append the new rows as another source."
+        )
 
 
 def files_per_source(config: Config, counts: Sequence[Count]) -> list[int]:
@@ -97,22 +138,33 @@ def files_per_source(config: Config, counts: Sequence[Count]) -> list[int]:
         for source, count in zip(config.sources, counts, strict=True)
     ]
     size = layout.file_bytes(sum(work))
-    return [min(-(-share // size), count.samples) for share, count in zip(work, counts, strict=True)]
+    return [
+        min(max(1, -(-share // size)), count.samples, len(source.table.opened.blocks) if source.table else share)
+        for source, share, count in zip(config.sources, work, counts, strict=True)
+    ]
+
+
+def draw() -> Column:
+    """A 32-bit number that places a sample. The rows of a table's block share one, so that it is read once."""
+    of_block = F.xxhash64(F.substring_index("id", "/", 1), "block")
+    return F.shiftrightunsigned(F.when(F.col("block").isNull(), F.xxhash64("id")).otherwise(of_block), 32)
+
+
+def in_drawn_order(samples: DataFrame) -> DataFrame:
+    return samples.sortWithinPartitions(draw(), "block", F.xxhash64("id"), "id")
 
 
 def shuffle_into_files(samples: DataFrame, files: Sequence[int]) -> DataFrame:
-    """One partition per output file, each of one source. The order of rows depends on their ids alone."""
+    """One partition per output file, each of one source. The order of rows depends on ids and blocks alone."""
     first = F.lit([0, *itertools.accumulate(files)])[F.col("source")]
     count = F.lit(list(files))[F.col("source")]
-    draw = F.shiftrightunsigned(F.xxhash64("id"), 32)
-    placed = layout.place(samples, first + F.shiftright(draw * count, 32), sum(files))
-    return placed.sortWithinPartitions(draw, "id")
+    return in_drawn_order(layout.place(samples, first + F.shiftright(draw() * count, 32), sum(files)))
 
 
 def encode(samples: DataFrame, config: Config, *, skip: bool, listed: int | None = None) -> DataFrame:
     """The table's rows. With `listed`, also the rows of tasks.REPORT."""
-    schema = tasks.table_schema(config)
+    schema = table_schema(config)
     result = from_arrow_schema(schema if listed is None else schema.append(pa.field(tasks.REPORT, pa.string())))
     for name, field in config.fields.items():
         result[name].metadata = {METADATA_KEY: field.to_metadata()}
-    return samples.mapInArrow(partial(tasks.encode_samples, config, skip, listed), result)
+    return samples.mapInArrow(partial(encode_samples, config, skip, listed), result)

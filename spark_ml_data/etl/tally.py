@@ -5,33 +5,52 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
-from spark_ml_data.schema.facts import with_seen
-from spark_ml_data.schema.fields import Field
+import numpy as np
 
-if TYPE_CHECKING:
-    from spark_ml_data.sources.encodings import Encoded
+from spark_ml_data.schema.facts import with_names, with_seen
+from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind
+from spark_ml_data.sources.encodings import Encoded
+from spark_ml_data.stores.census import Census, Counts
 
 Size = tuple[int, ...]
+OTHERS = "others"
+_UNMAPPED_KEPT = 256
 
 
 @dataclass
 class Seen:
-    """The cells of one field."""
+    """The values of one field."""
 
     count: int = 0
     nbytes: int = 0
     sizes: list[Size] = dataclasses.field(default_factory=list)
     """The smallest and the largest, or the only one."""
     dtypes: list[str] = dataclasses.field(default_factory=list)
+    classes: Counter[str] = dataclasses.field(default_factory=Counter)
+    """The rows, or the boxes, of each class."""
+    unmapped: Counter[str] = dataclasses.field(default_factory=Counter)
+    """A mask's pixels of each stored value that has no class."""
 
-    def add(self, count: int, nbytes: int, sizes: Iterable[Iterable[int]], dtypes: Iterable[str]) -> None:
+    def add(
+        self,
+        count: int,
+        nbytes: int,
+        sizes: Iterable[Iterable[int]] = (),
+        dtypes: Iterable[str] = (),
+        classes: Iterable[str] | Mapping[str, int] = (),
+        unmapped: Mapping[str, int] | None = None,
+    ) -> None:
         self.count += count
         self.nbytes += nbytes
         ordered = sorted({*self.sizes, *map(tuple, sizes)}, key=lambda size: (size[0] * size[-1], size))
         self.sizes = ordered[:1] + ordered[1:][-1:]
         self.dtypes = sorted({*self.dtypes, *dtypes})
+        self.classes.update(classes)
+        for value, pixels in (unmapped or {}).items():
+            has_room = value in self.unmapped or len(self.unmapped) < _UNMAPPED_KEPT
+            self.unmapped[value if has_room else OTHERS] += pixels
 
 
 class Tally:
@@ -43,10 +62,17 @@ class Tally:
         self.seen: dict[str, dict[str, Seen]] = defaultdict(lambda: defaultdict(Seen))
         """By source, then by field."""
 
-    def add_row(self, source: str, cells: Mapping[str, "Encoded"]) -> None:
+    def add_row(self, source: str, values: Mapping[str, Any]) -> None:
+        """`values` are the row's fields that are not null: cells, arrays, classes and lists of boxes."""
         self.rows[source] += 1
-        for name, cell in cells.items():
-            self.seen[source][name].add(1, len(cell.cell), [cell.size], [cell.dtype])
+        for name, value in values.items():
+            seen = self.seen[source][name]
+            if isinstance(value, Encoded):
+                seen.add(1, len(value.cell), [value.size], [value.dtype], unmapped=value.unmapped)
+            elif isinstance(value, np.ndarray):
+                seen.add(1, value.nbytes, [value.shape])
+            else:
+                seen.add(1, 0, classes=[value] if isinstance(value, str) else [box["label"] for box in value])
 
     def add_skipped(self, source: str, row_id: str, reason: str, listed: int) -> None:
         self.skipped[source] += 1
@@ -59,10 +85,24 @@ class Tally:
             seen = [by_field[name] for by_field in self.seen.values() if name in by_field]
             sizes = [size for one in seen for size in one.sizes]
             facts[name] = with_seen(field, sizes, [dtype for one in seen for dtype in one.dtypes])
+            if field.kind in (Kind.CLASS, Kind.BOXES):
+                facts[name] = with_names(name, field, [label for one in seen for label in one.classes])
+            elif (shape := facts[name].shape) and 0 in shape:
+                # An empty list does not show its inner axes.
+                facts[name] = dataclasses.replace(facts[name], shape=None, ragged=True)
         return facts
 
+    def census(self, fields: Mapping[str, Field]) -> Census:
+        def counts(seen: Seen, field: Field) -> Counts:
+            return Counts(seen.count, seen.sizes if field.kind in PIXEL_KINDS else (), dict(seen.classes))
+
+        return {
+            source: {name: counts(self.seen[source][name], field) for name, field in fields.items()}
+            for source in self.rows
+        }
+
     def to_json(self) -> str:
-        return json.dumps([self.rows, self.skipped, self.reasons, self.seen], default=dataclasses.asdict)
+        return json.dumps([self.rows, self.skipped, self.reasons, self.seen], default=vars)
 
     @classmethod
     def from_reports(cls, reports: Iterable[str]) -> "Tally":

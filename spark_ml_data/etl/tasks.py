@@ -1,146 +1,167 @@
-"""What executors run for ingest: list, pair and encode. Each takes and gives Arrow batches."""
+"""What executors run to find ingest's samples: list, pair and join. Each takes and gives Arrow batches."""
 
 import itertools
 import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from spark_ml_data.etl.failures import reported
-from spark_ml_data.etl.tally import Tally
-from spark_ml_data.schema.cells import checksum
-from spark_ml_data.schema.fields import Codec, checksum_column
+from spark_ml_data.schema.fields import Kind
+from spark_ml_data.sources.boxes import Drawn
 from spark_ml_data.sources.config import Config, Source
+from spark_ml_data.sources.joining import Stray, group_of, join
+from spark_ml_data.sources.label_rows import Categories, LabelRow, read_labels
 from spark_ml_data.sources.listing import Match, list_files
-from spark_ml_data.sources.pairing import Sample, pair, shared_names
-from spark_ml_data.sources.reading import read_sample
+from spark_ml_data.sources.pairing import Sample, shared_names
+from spark_ml_data.sources.samples import paired, sample_id
+from spark_ml_data.sources.table_reading import table_rows
 
 Batches = Iterable[pa.RecordBatch]
 
-MATCHES = pa.schema(
-    {
-        "source": pa.int32(),
-        "key": pa.string(),
-        "file": pa.int32(),
-        "path": pa.string(),
-        "size": pa.int64(),
-        "names": pa.string(),
-    }
-)
+
+class Role(IntEnum):
+    SAMPLE = 0
+    UNPAIRED = 1
+    LABEL_ROW = 2
+    STRAY = 3
+    """A label row with no file."""
+    EXTRA = 4
+    """Such a row, where the config allows it."""
+    CATEGORIES = 5
+
+
+class Item(NamedTuple):
+    """A row of SAMPLES."""
+
+    source: int
+    key: str
+    """Items that the next step must see together share it."""
+    role: int
+    id: str | None = None
+    paths: list[str | None] | None = None
+    size: int = 0
+    names: str | None = None
+    """As JSON: a Sample's names, a LabelRow or Categories."""
+    problem: str | None = None
+    block: int | None = None
+    row: int | None = None
+    """Both where the source is a table."""
+
+
+_GROUPED = {"source": pa.int32(), "key": pa.string()}
+MATCHES = pa.schema(_GROUPED | {"file": pa.int32(), "path": pa.string(), "size": pa.int64(), "names": pa.string()})
 SAMPLES = pa.schema(
-    {
-        "source": pa.int32(),
-        "id": pa.string(),
-        "paths": pa.list_(pa.string()),
-        "size": pa.int64(),
-        "names": pa.string(),
-        "problem": pa.string(),
-    }
+    _GROUPED
+    | {"role": pa.int8(), "id": pa.string(), "paths": pa.list_(pa.string()), "size": pa.int64()}
+    | {"names": pa.string(), "problem": pa.string(), "block": pa.int64(), "row": pa.int64()}
 )
-"""A row with no id is an unpaired file."""
 REPORT = "_report"
 """Null in rows of data. Each task ends with one extra row, which holds its Tally here."""
-
-_PATHS_PER_BATCH = 8192
-_BYTES_PER_BATCH = 4 << 20
-_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-
-
-def table_schema(config: Config) -> pa.Schema:
-    """Cells get no statistics, so `required` is the only proof that a field has no null."""
-    always = set(config.fields)
-    for source in config.sources:
-        always &= {file.field for file in source.files if not file.optional}
-    columns = [pa.field("source", pa.string(), nullable=False), pa.field("id", pa.string(), nullable=False)]
-    columns += [pa.field(name, _TYPES[kind]) for name, kind in config.columns.items()]
-    for name, field in config.fields.items():
-        columns.append(pa.field(name, pa.binary(), nullable=name not in always))
-        if field.codec != Codec.TILES:
-            columns.append(pa.field(checksum_column(name), pa.int64()))
-    return pa.schema(columns)
+ROWS_PER_BATCH = 8192
 
 
 def list_shares(config: Config, batches: Batches) -> Iterator[pa.RecordBatch]:
-    shares = {share for batch in batches for share in batch.column(0).to_pylist()}
+    shares = {share for (share,) in rows_of(batches)}
 
     def rows() -> Iterator[Sequence[Any]]:
         for index, source in enumerate(config.sources):
-            shared = shared_names(source)
-            for file, path, size, names in list_files(source, shares):
-                yield index, "/".join(names[name] for name in shared), file, path, size, json.dumps(names)
+            if source.files:
+                shared = shared_names(source)
+                for file, path, size, names in list_files(source, shares):
+                    yield index, "/".join(names[name] for name in shared), file, path, size, json.dumps(names)
 
-    with reported():
-        yield from _batched(rows(), MATCHES)
+    return _batched(rows(), MATCHES)
 
 
 def pair_matches(config: Config, batches: Batches) -> Iterator[pa.RecordBatch]:
     """Takes MATCHES sorted by source and key."""
 
-    def rows() -> Iterator[Sequence[Any]]:
-        for (index, _), group in itertools.groupby(_rows(batches), key=lambda row: row[:2]):
+    def items() -> Iterator[Item]:
+        for (index, key), group in itertools.groupby(rows_of(batches), key=lambda row: row[:2]):
             source = config.sources[index]
             matches = (Match(file, path, size, json.loads(names)) for _, _, file, path, size, names in group)
-            for item in pair(source, matches):
-                if isinstance(item, Sample):
-                    row_id = f"{source.name}/{item.paths[0]}"
-                    yield index, row_id, item.paths, item.size, json.dumps(item.names), item.problem
+            for found in paired(config, source, matches):
+                if isinstance(found, Sample):
+                    yield _item(source, index, found, 0)
                 else:
-                    paths = [item.path if file == item.file else None for file in range(len(source.files))]
-                    yield index, None, paths, 0, None, None
+                    paths = [found.path if file == found.file else None for file in range(len(source.files))]
+                    yield Item(index, key, Role.UNPAIRED, paths=paths)
 
-    yield from _batched(rows(), SAMPLES)
+    return _batched(items(), SAMPLES)
 
 
-def encode_samples(config: Config, skip: bool, listed: int | None, batches: Batches) -> Iterator[pa.RecordBatch]:
-    """Takes SAMPLES. Unless `listed` is None, ends with a REPORT that names up to that many skipped samples."""
-    schema = table_schema(config)
-    if listed is not None:
-        schema = schema.append(pa.field(REPORT, pa.string()))
-    tally = Tally()
-    pending: list[dict[str, Any]] = []
-    size = 0
-    with reported():
-        for index, row_id, paths, _, names, problem in _rows(batches):
+def _item(source: Source, index: int, sample: Sample, turn: int) -> Item:
+    """Keyed for the join with the source's labels of this turn."""
+    row_id = sample_id(source, sample)
+    key = group_of(source.labels[turn], sample) if turn < len(source.labels) else row_id
+    return Item(index, key, Role.SAMPLE, row_id, sample.paths, sample.size, json.dumps(sample.names), sample.problem)
+
+
+def read_label_rows(config: Config, turn: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Takes the numbers of sources."""
+
+    def items() -> Iterator[Item]:
+        for (index,) in rows_of(batches):
             source = config.sources[index]
-            try:
-                if problem:
-                    raise ValueError(problem)
-                cells = read_sample(source, paths, config.fields)
-            except ValueError as error:
-                if not skip:
-                    raise
-                tally.add_skipped(source.name, row_id, str(error), listed or 0)
-                continue
-            tally.add_row(source.name, cells)
-            pending.append(_row(config, source, row_id, names, {name: cell.cell for name, cell in cells.items()}))
-            size += sum(len(cell.cell) for cell in cells.values())
-            if size >= _BYTES_PER_BATCH or len(pending) >= _PATHS_PER_BATCH:
-                yield pa.RecordBatch.from_pylist(pending, schema)
-                pending, size = [], 0
-    if listed is not None:
-        pending.append({column.name: "" for column in schema if not column.nullable} | {REPORT: tally.to_json()})
-    if pending:
-        yield pa.RecordBatch.from_pylist(pending, schema)
+            for table in source.labels[turn : turn + 1]:
+                for found in read_labels(source, table, config.fields):
+                    if isinstance(found, Categories):
+                        yield Item(index, "", Role.CATEGORIES, names=json.dumps(found))
+                    else:
+                        yield Item(index, group_of(table, found), Role.LABEL_ROW, names=json.dumps(found))
+
+    return _batched(items(), SAMPLES)
 
 
-def _row(config: Config, source: Source, row_id: str, names: str, cells: dict[str, bytes]) -> dict[str, Any]:
-    guarded = (name for name in cells if config.fields[name].codec != Codec.TILES)
-    checksums = {checksum_column(name): checksum(cells[name]) for name in guarded}
-    return {"source": source.name, "id": row_id, **source.tags, **json.loads(names), **cells, **checksums}
+def join_labels(config: Config, turn: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Takes SAMPLES sorted by source and key."""
+    boxes = [name for name, field in config.fields.items() if field.kind is Kind.BOXES]
+
+    def label_row(text: str) -> LabelRow:
+        key, place, values, problem = json.loads(text)
+        values |= {name: Drawn(*values[name]) for name in boxes if name in values}
+        return LabelRow(tuple(key), place, values, problem)
+
+    def items() -> Iterator[Item]:
+        for (index, key), group in itertools.groupby(map(Item._make, rows_of(batches)), key=lambda item: item[:2]):
+            source, samples, rows = config.sources[index], [], []
+            for item in group:
+                if item.role == Role.LABEL_ROW:
+                    rows.append(label_row(item.names or ""))
+                elif item.role == Role.SAMPLE and turn < len(source.labels):
+                    samples.append(Sample(item.paths or [], item.size, json.loads(item.names or ""), item.problem))
+                else:
+                    yield item
+            for found in join(source, source.labels[turn], samples, rows) if samples or rows else ():
+                if isinstance(found, Stray):
+                    yield Item(index, key, Role.EXTRA if found.is_allowed else Role.STRAY, problem=found.message)
+                else:
+                    yield _item(source, index, found, turn + 1)
+
+    return _batched(items(), SAMPLES)
 
 
-def _rows(batches: Batches) -> Iterator[tuple[Any, ...]]:
+def list_blocks(source: Source, index: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Takes the numbers of a table's blocks."""
+    assert source.table
+    blocks = source.table.opened.blocks
+    sizes = blocks.nbytes // blocks.rows
+    items = (
+        Item(index, "", Role.SAMPLE, row_id, size=int(sizes[block]), problem=problem, block=block, row=row)
+        for row_id, block, row, problem in table_rows(source, (block for (block,) in rows_of(batches)))
+    )
+    return _batched(items, SAMPLES)
+
+
+def rows_of(batches: Batches) -> Iterator[tuple[Any, ...]]:
     for batch in batches:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def _batched(rows: Iterator[Sequence[Any]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    while chunk := list(itertools.islice(rows, _PATHS_PER_BATCH)):
-        yield pa.record_batch(list(zip(*chunk, strict=True)), schema=schema)
-
-
-def see_file(path: str, batches: Batches) -> Iterator[pa.RecordBatch]:
-    for _ in batches:
-        yield pa.record_batch({"seen": [os.path.exists(path)]})
+    with reported():
+        while chunk := list(itertools.islice(rows, ROWS_PER_BATCH)):
+            yield pa.record_batch(list(zip(*chunk, strict=True)), schema=schema)

@@ -4,11 +4,12 @@ import io
 import math
 import re
 import tokenize
+from collections.abc import Callable
 
 import numpy as np
 
 from spark_ml_data.schema import jpeg, png
-from spark_ml_data.schema.limits import check_size, damaged
+from spark_ml_data.schema.limits import check_items, check_size, damaged
 
 _NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000
@@ -76,6 +77,26 @@ def _decode_pfm(data: memoryview) -> np.ndarray:
 
 
 def _decode_npy(data: memoryview) -> np.ndarray:
+    return np.atleast_3d(_npy_values(data, _check_image_shape))
+
+
+def decode_array(data: memoryview) -> np.ndarray:
+    """A .npy file of any shape, in this machine's byte order, maybe as a read-only view."""
+    if data[: len(_NPY_MAGIC)] != _NPY_MAGIC:
+        what = {b"PK": "a zip or .npz archive", b"": "empty"}.get(data[:2].tobytes(), "not a .npy file")
+        what = "a pickle, which is never loaded" if data[:1] == b"\x80" else what
+        raise ValueError(f"it is {what}. Save one numeric array with numpy.save.")
+    values = np.atleast_1d(_npy_values(data, check_items))
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _check_image_shape(shape: tuple[int, ...]) -> None:
+    if not (len(shape) == 2 or (len(shape) == 3 and 1 <= shape[2] <= 4)):
+        raise ValueError(f"its shape is {shape}. Save it as (height, width), or (height, width, 1 to 4 channels).")
+    check_size(shape[0], shape[1])
+
+
+def _npy_values(data: memoryview, check_shape: Callable[[tuple[int, ...]], None]) -> np.ndarray:
     stream = io.BytesIO(data[: _MAX_HEADER_BYTES + 12])
     npy = np.lib.format
     try:
@@ -85,12 +106,10 @@ def _decode_npy(data: memoryview) -> np.ndarray:
         raise damaged(".npy file", error) from error
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded. Save a plain numeric array.")
-    if dtype.kind not in "buif":
+    if dtype.kind not in "buif" or dtype.itemsize > 8:
         raise ValueError(f"it holds values of type {dtype}. Save integers or floats.")
-    if not (len(shape) == 2 or (len(shape) == 3 and 1 <= shape[2] <= 4)):
-        raise ValueError(f"its shape is {shape}. Save it as (height, width), or (height, width, 1 to 4 channels).")
-    check_size(shape[0], shape[1])
+    check_shape(shape)
     body, nbytes = data[stream.tell() :], math.prod(shape) * dtype.itemsize
     if len(body) != nbytes:
         raise damaged(".npy file", f"{shape} values of {dtype} take {nbytes:,} bytes, and it has {len(body):,}")
-    return np.atleast_3d(np.frombuffer(body, dtype).reshape(shape, order="F" if fortran else "C"))
+    return np.frombuffer(body, dtype).reshape(shape, order="F" if fortran else "C")

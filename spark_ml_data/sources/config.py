@@ -4,15 +4,22 @@ import dataclasses
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from spark_ml_data.schema.declared import parse_fields
-from spark_ml_data.schema.fields import PIXEL_KINDS, Field, checksum_column
+from spark_ml_data.schema.facts import with_names
+from spark_ml_data.schema.fields import Field, Kind, checksum_column
 from spark_ml_data.sources.documents import MAX_BYTES, check_extent, parse_yaml
 from spark_ml_data.sources.encodings import ENCODING_KEYS, Encoding, parse_encoding
+from spark_ml_data.sources.label_config import Labels, parse_labels
+from spark_ml_data.sources.options import choice, flag, mapping, path, url_from
 from spark_ml_data.sources.patterns import Pattern, parse_pattern
+from spark_ml_data.sources.presets import expand_presets, finder
+from spark_ml_data.sources.table_config import TABLE_KEYS, Table, parse_table
 from spark_ml_data.stores.locations import Location, locate
 
 Tag = str | bool | int | float
@@ -37,6 +44,9 @@ class Source:
     tags: Mapping[str, Tag]
     files: tuple[FileSpec, ...]
     """The first is required, and each of its files is a sample."""
+    labels: tuple[Labels, ...] = ()
+    table: Table | None = None
+    """Where the rows of a source with no files are."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,9 @@ class Config:
     fields: Mapping[str, Field]
     sources: tuple[Source, ...]
     columns: Mapping[str, type]
-    """The column of each tag and {name}, with the type of its values."""
+    """Each tag, {name} and column of labels that is not a field, with the type of its values."""
+    types: Mapping[str, pa.DataType] = dataclasses.field(default_factory=dict)
+    """Of what only the data can tell: arrays, and the columns of tables. `settle` finds them."""
 
     def only(self, names: str | Iterable[str] | None) -> "Config":
         """With just these sources, and the same columns."""
@@ -73,112 +85,119 @@ def load_config(config: ConfigLike) -> Config:
             raise type(error)(f"cannot read the config {where}: {error}. Give the path of a YAML file.") from None
         document, folder = parse_yaml(data, where=where), posixpath.dirname(location.url)
     check_extent(document, where=where)
+    has = finder(lambda root: locate(url_from(folder, root, f"{where}: root")))
+    document = expand_presets(document, where=where, has=has)
 
-    top = _mapping(document, where, keys=("fields", "sources"), required=("fields", "sources"))
-    fields = parse_fields(_mapping(top["fields"], f"{where}: fields"), where=f"{where}: fields")
-    for name, field in fields.items():
-        if field.kind not in PIXEL_KINDS:
-            kinds = ", ".join(sorted(PIXEL_KINDS))
-            raise ValueError(f"{where}: field {name!r} is of kind '{field.kind}'. Files can be read as: {kinds}.")
-    sources = tuple(
-        _source(name, options, fields, folder, where)
-        for name, options in _mapping(top["sources"], f"{where}: sources").items()
-    )
+    top = mapping(document, where, keys=("fields", "sources"), required=("sources",))
+    listed = mapping(top["sources"], f"{where}: sources")
+    fields: dict[str, Field] = {}
+    # A table knows the kinds of its own columns.
+    if top.get("fields") or not all(map(_table_key, listed.values())):
+        fields = parse_fields(mapping(top.get("fields"), f"{where}: fields"), where=where)
+    sources = tuple(_source(name, options, fields, folder, where) for name, options in listed.items())
     return Config(fields, sources, _columns(fields, sources, where))
-
-
-def _mapping(
-    value: Any, where: str, *, keys: Collection[str] | None = None, required: Collection[str] = ()
-) -> dict[str, Any]:
-    if not isinstance(value, Mapping) or not value:
-        found = f"is {value!r:.60}" if value else "is empty"
-        wanted = f"the keys {', '.join(required)}" if required else "lines of the form `name: ...`"
-        raise ValueError(f"{where} {found}. Give it {wanted}.")
-    mapping = {str(key): item for key, item in value.items()}
-    for key in mapping:
-        if keys is not None and key not in keys:
-            raise ValueError(f"{where}: unknown key {key!r}. Use one of: {', '.join(keys)}.")
-    for key in required:
-        if mapping.get(key) is None:
-            raise ValueError(f"{where}: the key {key!r} is missing. Add it.")
-    return mapping
-
-
-def _path(value: Any, where: str) -> str:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if type(value) is int or (isinstance(value, str) and value):
-        return str(value)
-    raise ValueError(f'{where} is {value!r:.60}, which is not a path. Write it in quotes, as in "{{frame}}.png".')
 
 
 def _source(name: str, options: Any, fields: Mapping[str, Field], folder: str | None, config: str) -> Source:
     where = f"{config}: source {name!r}"
     if not name or "/" in name:
         raise ValueError(f"{where}: a source's name starts each id, so it cannot be empty or hold a '/'. Rename it.")
-    options = _mapping(options, where, keys=("root", "tags", "files"), required=("root", "files"))
+    if origin := _table_key(options):
+        options = mapping(options, where, keys=TABLE_KEYS[origin], required=(origin,))
+        table = parse_table(options, fields, folder, where)
+        root = table.locations[0] if table.locations else locate(".")
+        return Source(name, root, _tags(options, fields, where), (), table=table)
 
-    root = os.path.expanduser(_path(options["root"], f"{where}: root"))
-    if folder is not None and not re.match(r"/|[A-Za-z][\w+.-]*:/", root):
-        root = _below(folder, root)
-
-    tags = _mapping(options["tags"], f"{where}: tags") if options.get("tags") else {}
-    for tag, value in tags.items():
-        if not isinstance(value, Tag | None) or (isinstance(value, int) and abs(value) >= 2**63):
-            raise ValueError(f"{where}: tag {tag!r} is {value!r:.60}. Give it text, a 64-bit number, true or false.")
-
-    listed = _mapping(options["files"], f"{where}: files", keys=fields)
+    keys = ("root", "files", "tags", "labels", "first", "preset", *TABLE_KEYS)
+    options = mapping(options, where, keys=keys, required=("root", "files"))
+    root, tags = locate(url_from(folder, options["root"], f"{where}: root")), _tags(options, fields, where)
+    listed = mapping(options["files"], f"{where}: files", keys=fields)
     files = [_file(key, listed[key], fields[key], f"{where}, field {key!r}") for key in fields if key in listed]
-    first = next((file for file in files if not file.optional), None)
-    if first is None:
+    required = {file.field: file for file in files if not file.optional}
+    if not required:
         raise ValueError(f"{where}: every file is optional, so none says what a sample is. Make one required.")
+    first = required[choice(options, "first", required, where) or next(iter(required))]
     for file in files:
         if clash := set(tags) & set(file.pattern.names):
             raise ValueError(f"{where}: {min(clash)!r} is both a tag and a name in {file.pattern.text!r}. Rename one.")
-    tags = {tag: value for tag, value in tags.items() if value is not None}
-    return Source(name, locate(root), tags, (first, *(file for file in files if file is not first)))
+    labels = parse_labels(
+        options.get("labels"),
+        root,
+        fields,
+        names=list(dict.fromkeys(name for file in required.values() for name in file.pattern.names)),
+        taken={*tags, *listed, *(name for file in files for name in file.pattern.names)},
+        where=f"{where}: labels",
+    )
+    return Source(name, root, tags, (first, *(file for file in files if file is not first)), labels)
 
 
-def _below(folder: str, relative: str) -> str:
-    if "://" not in folder:
-        return posixpath.join(folder, relative)
-    # Object stores give `..` and `.` no meaning.
-    scheme, _, path = folder.partition("://")
-    return f"{scheme}://{posixpath.normpath(posixpath.join(path, relative))}"
+def _table_key(options: Any) -> str | None:
+    return next((key for key in TABLE_KEYS if isinstance(options, Mapping) and key in options), None)
+
+
+def _tags(options: Mapping[str, Any], fields: Mapping[str, Field], where: str) -> dict[str, Tag]:
+    tags = mapping(options["tags"], f"{where}: tags") if options.get("tags") else {}
+    for tag, value in tags.items():
+        if not isinstance(value, Tag | None) or (isinstance(value, int) and abs(value) >= 2**63):
+            raise ValueError(f"{where}: tag {tag!r} is {value!r:.60}. Give it text, a 64-bit number, true or false.")
+        if value is not None and _is_class(fields, tag):
+            tags[tag] = str(value).lower() if isinstance(value, bool) else str(value)
+            try:
+                with_names(tag, fields[tag], [tags[tag]])
+            except ValueError as error:
+                raise ValueError(f"{where}: {error}") from None
+    return {tag: value for tag, value in tags.items() if value is not None}
+
+
+def _is_class(fields: Mapping[str, Field], name: str) -> bool:
+    return name in fields and fields[name].kind is Kind.CLASS
 
 
 def _file(name: str, options: Any, field: Field, where: str) -> FileSpec:
+    if field.kind in (Kind.CLASS, Kind.BOXES):
+        name_it = f"write {{{name}}} in another field's pattern, or " * (field.kind is Kind.CLASS)
+        raise ValueError(f"{where}: the kind '{field.kind}' has no file of its own. Instead, {name_it}give `labels`.")
     if not isinstance(options, Mapping) or all(value is None for value in options.values()):
         # Unquoted, YAML reads the pattern {frame} as a mapping with no values.
-        options = {"path": _path(options, where)}
-    options = _mapping(options, where, keys=("path", "optional", *sorted(ENCODING_KEYS)), required=("path",))
-    pattern = parse_pattern(_path(options.pop("path"), f"{where}: path"), where=where)
-    optional = options.pop("optional", False)
-    if not isinstance(optional, bool):
-        raise ValueError(f"{where}: optional is {optional!r}. Write true or false.")
-    return FileSpec(name, pattern, optional, parse_encoding(options, field, where=where))
+        options = {"path": path(options, where)}
+    options = mapping(options, where, keys=("path", "optional", *sorted(ENCODING_KEYS)), required=("path",))
+    pattern = parse_pattern(path(options.pop("path"), f"{where}: path"), where=where)
+    return FileSpec(name, pattern, flag(options, "optional", where), parse_encoding(options, field, where=where))
 
 
 def _columns(fields: Mapping[str, Field], sources: Iterable[Source], where: str) -> dict[str, type]:
     columns: dict[str, type] = {}
+    filled: set[str] = set()
     for source in sources:
         types = {tag: type(value) for tag, value in source.tags.items()}
         types |= {name: str for file in source.files for name in file.pattern.names}
+        labelled = {column.name: column.read_as or str for table in source.labels for column in table.columns}
+        types |= {name: kind for name, kind in labelled.items() if name not in fields}
+        filled |= {*types, *labelled, *(fields if source.table else (file.field for file in source.files))}
         for name, kind in types.items():
+            if _is_class(fields, name):
+                continue
             both = {kind, columns.setdefault(name, kind)}
             if both == {int, float}:
                 columns[name] = float
             elif len(both) > 1:
                 raise ValueError(
                     f"{where}: {name!r} is {kind.__name__} in source {source.name!r}, and {columns[name].__name__} "
-                    "in an earlier one. Put its values in quotes to make them all text."
+                    "in an earlier one. Put its values in quotes to make them all text, or give each the same `type`."
                 )
+    for name, field in fields.items():
+        if name not in filled and field.kind in (Kind.CLASS, Kind.BOXES, Kind.ARRAY):
+            remedy = {Kind.CLASS: f"Write {{{name}}} in a pattern", Kind.ARRAY: "Give it a pattern in `files`"}
+            raise ValueError(
+                f"{where}: no source gives the field {name!r} a value. "
+                f"{remedy.get(field.kind, 'Give a source a COCO file')}, or a column in `labels`."
+            )
 
     # Spark does not tell columns apart by letter case.
     taken = {name: f"the built-in {name!r}" for name in ("source", "id", "is_padding")}
     taken |= {checksum_column(name).lower(): f"the checksum of field {name!r}" for name in fields}
     taken |= {f"{name}_present".lower(): f"the null flag of {name!r}" for name in (*fields, *columns)}
-    for role, names in (("field", fields), ("tag or pattern name", columns)):
+    for role, names in (("field", fields), ("tag, pattern name or column", columns)):
         for name in names:
             if not _COLUMN_NAME.fullmatch(name):
                 raise ValueError(

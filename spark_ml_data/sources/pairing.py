@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spark_ml_data.sources.config import Source
 from spark_ml_data.sources.listing import Match
@@ -14,7 +14,8 @@ class Sample(NamedTuple):
     paths: list[str | None]
     """One for each of `Source.files`."""
     size: int
-    names: dict[str, str]
+    names: dict[str, Any]
+    """The text of each {name} and, once labels are joined, their values."""
     problem: str | None
     """Why this sample cannot become a row."""
 

@@ -1,52 +1,121 @@
-"""Turning the files of one sample into cells."""
+"""Turning the files of one sample into cells and arrays, and its labels into values."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from spark_ml_data.schema.fields import Field
-from spark_ml_data.sources.config import Source
+import numpy as np
+
+from spark_ml_data.schema import files, jpeg, png
+from spark_ml_data.schema.fields import PIXEL_KINDS, Kind
+from spark_ml_data.sources.arrays import fitted, read_array
+from spark_ml_data.sources.boxes import Drawn, upright
+from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.encodings import Encoded, encode_file
 from spark_ml_data.sources.pairing import SKIP_REMEDY
 from spark_ml_data.stores.locations import Location
 
 MAX_FILE_BYTES = 1 << 30
+_HEAD_BYTES = 1 << 16
 
 
-def read_sample(source: Source, paths: Sequence[str | None], fields: Mapping[str, Field]) -> dict[str, Encoded]:
-    """The cells by field. A ValueError means a bad sample; an OSError, that storage failed and may recover."""
-    cells: dict[str, Encoded] = {}
-    first = source.files[0].field
+def read_file(file: Location, limit: int | None = None) -> bytes:
+    """All of it, or its first `limit` bytes."""
+    with file.filesystem.open_input_file(file.path) as stream:
+        if stream.size() > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file. Split it.")
+        return stream.read(limit and min(limit, stream.size()))
+
+
+@contextlib.contextmanager
+def _naming(source: Source, field: str, path: str) -> Iterator[None]:
+    """A ValueError means a bad sample; an OSError, that storage failed and may recover."""
+    try:
+        yield
+    except (ValueError, FileNotFoundError) as error:
+        gone = "it is a broken link, or was removed after listing. Restore the file"
+        raise ValueError(
+            f"source {source.name!r}, field {field!r}: {path} under {source.root}: "
+            f"{gone if isinstance(error, OSError) else str(error).rstrip('.')}. "
+            f"To leave such samples out, use {SKIP_REMEDY}."
+        ) from None
+    except OSError as error:
+        raise OSError(
+            f"source {source.name!r}: cannot read {path} under {source.root}: {error}. "
+            "Check that every executor may read it."
+        ) from None
+
+
+def read_sample(config: Config, source: Source, paths: Sequence[str | None]) -> dict[str, Encoded | np.ndarray]:
+    """The cell or the array of each field that has a file."""
+    values: dict[str, Encoded | np.ndarray] = {}
+    first: tuple[str, tuple[int, int]] | None = None
     for file, path in zip(source.files, paths, strict=True):
         if path is None:
             continue
-        try:
-            cell = cells[file.field] = encode_file(_read(source.root, path), fields[file.field], file.encoding)
-            if cell.size != cells[first].size:
+        with _naming(source, file.field, path):
+            field, data = config.fields[file.field], read_file(source.root / path)
+            if field.kind is Kind.ARRAY:
+                values[file.field] = read_array(data, field, config.types[file.field])
+                continue
+            encoding = file.encoding.settled(partial(_read_beside, source.root, path))
+            cell = values[file.field] = encode_file(data, field, encoding)
+            first = first or (path, cell.size)
+            if cell.size != first[1]:
                 raise ValueError(
-                    f"it is {_size(cell)} (height x width), but {paths[0]} is {_size(cells[first])}. "
+                    f"it is {_size(cell.size)} (height x width), but {first[0]} is {_size(first[1])}. "
                     "Point the pattern at files of the same resolution."
                 )
-        except ValueError as error:
-            raise ValueError(
-                f"source {source.name!r}, field {file.field!r}: {path} under {source.root}: "
-                f"{str(error).rstrip('.')}. To leave such samples out, use {SKIP_REMEDY}."
-            ) from None
-        except OSError as error:
-            raise OSError(
-                f"source {source.name!r}: cannot read {path} under {source.root}: {error}. "
-                "Check that every executor may read it."
-            ) from None
-    return cells
+    return values
 
 
-def _read(root: Location, path: str) -> bytes:
+def _read_beside(root: Location, path: str, name: str) -> bytes:
+    return read_file(root / posixpath.join(posixpath.dirname(path), name))
+
+
+def _size(size: tuple[int, int]) -> str:
+    return f"{size[0]} x {size[1]}"
+
+
+def row_values(config: Config, source: Source, paths: Sequence[str | None], names: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that are not files. `names` are a Sample's. For boxes, this reads the header of the image."""
+    values = {**source.tags, **names}
+    for name in names.keys() & config.fields.keys():
+        field = config.fields[name]
+        if field.kind is Kind.ARRAY:
+            with _naming(source, name, f"the label of {paths[0]}"):
+                values[name] = fitted(_as_array(values[name]), field, config.types[name])
+        elif field.kind is Kind.BOXES:
+            pictures = zip(source.files, paths, strict=True)
+            path = next((path for file, path in pictures if path and config.fields[file.field].kind in PIXEL_KINDS), "")
+            with _naming(source, name, path or str(paths[0])):
+                values[name] = upright(Drawn(*values[name]), _frame(source.root / path) if path else None)
+    return values
+
+
+def _as_array(numbers: Any) -> np.ndarray:
     try:
-        with root.filesystem.open_input_file(f"{root.path}/{path}") as file:
-            if file.size() > MAX_FILE_BYTES:
-                raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file. Split it.")
-            return file.read()
-    except FileNotFoundError:
-        raise ValueError("it is a broken link, or was removed after listing. Restore the file.") from None
+        values = np.array(numbers)
+    except ValueError:
+        raise ValueError("its lists differ in length. Make them a rectangle.") from None
+    if values.dtype.kind not in "biuf":
+        raise ValueError("it holds a number past 64 bits. Correct it.")
+    return values
 
 
-def _size(cell: Encoded) -> str:
-    return f"{cell.size[0]} x {cell.size[1]}"
+def _frame(file: Location) -> tuple[int, int, int]:
+    """The height and width of the upright image, and its EXIF orientation."""
+    head = memoryview(read_file(file, _HEAD_BYTES))
+    match files.format_of(head):
+        case "png":
+            return (*png.read_header(head)[:2], 1)
+        case "jpeg":
+            try:
+                header = jpeg.read_header(head, whole=False)
+            except ValueError:  # Thumbnails and colour profiles can make a header longer.
+                header = jpeg.read_header(memoryview(read_file(file)))
+            return header.height, header.width, header.orientation
+    _, height, width = files.decode_file(memoryview(read_file(file)), as_numbers=True).shape
+    return height, width, 1

@@ -1,0 +1,74 @@
+"""The values of an array field: from .npy files or lists of numbers, to nested lists that Spark can store."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.schema.fields import Field
+from spark_ml_data.schema.files import decode_array
+from spark_ml_data.schema.pixels import declares
+
+# Spark has neither unsigned nor 16-bit floating types. The field's dtype brings the values back in a batch.
+_STORED_AS = {"uint8": "int16", "uint16": "int32", "uint32": "int64", "uint64": "int64", "float16": "float32"}
+
+
+def array_type(dtype: str, axes: int) -> pa.DataType:
+    type = pa.from_numpy_dtype(np.dtype(_STORED_AS.get(dtype, dtype)))
+    for _ in range(axes):
+        type = pa.list_(type)
+    return type
+
+
+def axes_and_dtype(type: pa.DataType) -> tuple[int, np.dtype]:
+    """Of a nested list of numbers."""
+    axes = 0
+    while pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type):
+        type, axes = type.value_type, axes + 1
+    return axes, np.dtype(type.to_pandas_dtype())
+
+
+def read_array(data: bytes | memoryview, field: Field, type: pa.DataType) -> np.ndarray:
+    return fitted(decode_array(memoryview(data).cast("B")), field, type)
+
+
+def fitted(values: np.ndarray, field: Field, type: pa.DataType) -> np.ndarray:
+    """The same numbers as the items of `type`. They are rounded only to a float dtype that the field declares."""
+    axes, stored = axes_and_dtype(type)
+    if declares(field, "shape") and values.shape != field.shape:
+        raise ValueError(f"its shape is {values.shape}, and the field declares {field.shape}. Correct `shape`.")
+    if values.ndim != axes:
+        raise ValueError(f"its shape is {values.shape}, and the field's other values have {axes} axes. Reshape it.")
+    return exactly(values, field, stored)
+
+
+def exactly(values: np.ndarray, field: Field, stored: np.dtype) -> np.ndarray:
+    wanted = np.dtype(field.dtype or stored)
+    if values.dtype == wanted == stored:
+        return values
+    with np.errstate(all="ignore"):
+        result = values.astype(wanted).astype(stored, copy=False)
+        if wanted.kind == "f" and declares(field, "dtype"):
+            is_kept = np.isfinite(result) == np.isfinite(values)
+        else:
+            is_kept = ((result == values) & (result.astype(values.dtype) == values)) | (result != result)
+    if not is_kept.all():
+        raise ValueError(
+            f"it holds the {values.dtype.name} {values[~is_kept][0]}, which the field's {wanted} cannot. "
+            "Declare a `dtype` in `fields` that suits all its values."
+        )
+    return result
+
+
+def to_arrow(arrays: Sequence[np.ndarray | None], type: pa.DataType) -> pa.Array:
+    """One row for each array, which came from `fitted`."""
+    axes, dtype = axes_and_dtype(type)
+    present = [array for array in arrays if array is not None]
+    items = pa.array(np.concatenate([np.empty(0, dtype), *(array.ravel() for array in present)], dtype=dtype))
+    shapes = np.array([(0,) * axes if array is None else array.shape for array in arrays], np.int64).reshape(-1, axes)
+    for axis in reversed(range(axes)):
+        lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))
+        offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+        nulls = pa.array([array is None for array in arrays]) if axis == 0 and len(present) < len(arrays) else None
+        items = pa.ListArray.from_arrays(offsets, items, mask=nulls)
+    return items

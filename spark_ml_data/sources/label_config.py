@@ -1,0 +1,137 @@
+"""A source's `labels`: the tables and COCO files that are joined to its samples."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind
+from spark_ml_data.sources.options import TYPES, Column, choice, column_options, flag, mapping, texts, url_from
+from spark_ml_data.stores.locations import Location, locate
+
+_SHARED_KEYS = ("optional", "extra_rows", "exif")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labels:
+    location: Location
+    is_coco: bool = False
+    key: tuple[str, ...]
+    """The table's columns that say which sample a row is of."""
+    names: tuple[str, ...] = ()
+    """The {name} that each of those holds. With none, the one column holds the path of the sample's first file."""
+    columns: tuple[Column, ...]
+    header: tuple[str, ...] | None = None
+    decimal: str | None = None
+    optional: bool
+    """Whether a sample may lack a row."""
+    extra_rows: bool
+    """Whether a row may lack a sample."""
+    exif: str | None
+    """Whether boxes were drawn with a JPEG's orientation `applied` or `ignored`."""
+    skip_crowds: bool = False
+
+
+def parse_labels(
+    value: Any, root: Location, fields: Mapping[str, Field], *, names: Collection[str], taken: set[str], where: str
+) -> tuple[Labels, ...]:
+    """`names` are those of the required patterns. `taken` are the columns that files, tags and names fill."""
+    if value is None:
+        return ()
+    tables = []
+    for options in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(options, Mapping) and "coco" in options:
+            table = _coco(options, root, fields, where)
+        else:
+            table = _table(options, root, fields, names, where)
+        for column in table.columns:
+            if column.required and column.name in taken:
+                raise ValueError(
+                    f"{where}: {column.name!r} would come from {table.location.name}, and has a value already from a "
+                    "pattern, a tag or another table. Rename or remove one."
+                )
+            taken = taken | {column.name}
+        tables.append(table)
+    # A class field that nothing else fills is looked for in the header of each table.
+    open_classes = [name for name, field in fields.items() if field.kind is Kind.CLASS and name not in taken]
+    return tuple(table if table.is_coco else _with_classes(table, open_classes, where) for table in tables)
+
+
+def _with_classes(table: Labels, classes: list[str], where: str) -> Labels:
+    columns = (*table.columns, *(Column(name, (name,), required=False) for name in classes))
+    if not columns:
+        raise ValueError(
+            f"{where}: nothing would be read from {table.location.name}. Add `columns`, or a field of kind 'class' "
+            "that is named like one of its columns."
+        )
+    return Labels(**vars(table) | {"columns": columns})
+
+
+def _shared(options: Mapping[str, Any], where: str) -> dict[str, Any]:
+    return {
+        "optional": flag(options, "optional", where),
+        "extra_rows": flag(options, "extra_rows", where),
+        "exif": choice(options, "exif", ("applied", "ignored"), where),
+    }
+
+
+def _coco(options: Any, root: Location, fields: Mapping[str, Field], where: str) -> Labels:
+    options = mapping(options, where, keys=("coco", "field", "skip_crowds", *_SHARED_KEYS))
+    boxes, classes = ([name for name in fields if fields[name].kind is kind] for kind in (Kind.BOXES, Kind.CLASS))
+    field = choice(options, "field", boxes + classes, where) if boxes or classes else None
+    if field is None and len(boxes or classes) != 1:
+        raise ValueError(
+            f"{where}: a COCO file fills one field of kind 'boxes' or 'class', and the config has "
+            f"{len(boxes or classes)}. Declare one, or choose it with `field`."
+        )
+    return Labels(
+        location=locate(url_from(root.url, options["coco"], f"{where}: coco")),
+        is_coco=True,
+        key=("file_name",),
+        columns=(Column(field or (boxes or classes)[0], ()),),
+        skip_crowds=flag(options, "skip_crowds", where),
+        **_shared(options, where),
+    )
+
+
+def _table(options: Any, root: Location, fields: Mapping[str, Field], names: Collection[str], where: str) -> Labels:
+    keys = ("path", "key", "columns", "header", "decimal", *_SHARED_KEYS, "coco")
+    options = mapping(options, where, keys=keys, required=("path", "key"))
+    key, at = options["key"], f"{where}: key"
+    if isinstance(key, Mapping) and None not in key.values():
+        joined = {name: texts([column], at)[0] for name, column in mapping(key, at).items()}
+    else:
+        # Unquoted, YAML reads {frame} as a mapping with no values.
+        listed = texts(list(key) if isinstance(key, Mapping) else key, at)
+        joined = {name.strip("{}"): name.strip("{}") for name in listed}
+    is_path = isinstance(key, str) and key not in names and not key.startswith("{")
+    if not is_path and (unknown := [name for name in joined if name not in names]):
+        raise ValueError(
+            f"{at}: {unknown[0]!r} is not a name in the pattern of a required file ({', '.join(names) or 'none'}). "
+            "Write `key: {NAME: COLUMN}`, or `key: COLUMN` for a column of file names."
+        )
+    columns = column_options(options.get("columns"), f"{where}: columns", ("type",))
+    return Labels(
+        location=locate(url_from(root.url, options["path"], f"{where}: path")),
+        key=tuple(joined.values()),
+        names=() if is_path else tuple(joined),
+        columns=tuple(_column(name, columns[name], fields.get(name), f"{where}: column {name!r}") for name in columns),
+        header=None if options.get("header") is None else texts(options["header"], f"{where}: header"),
+        decimal=choice(options, "decimal", (".", ","), where),
+        **_shared(options, where),
+    )
+
+
+def _column(name: str, options: Mapping[str, Any], field: Field | None, where: str) -> Column:
+    kind, origins = field and field.kind, options["from"]
+    type = TYPES.get(choice(options, "type", TYPES, where) or "")
+    if kind in PIXEL_KINDS:
+        raise ValueError(f"{where} is a field of kind '{kind}', which comes from files. Give it a pattern in `files`.")
+    if kind is Kind.BOXES and len(origins) != 5:
+        raise ValueError(f"{where} holds boxes. List five columns: left, top, right, bottom and label.")
+    if kind in (None, Kind.CLASS) and len(origins) != 1:
+        raise ValueError(f"{where} takes one column, not {len(origins)}. For a vector, declare it as an array field.")
+    if field and type and not (kind is Kind.CLASS and (type is str or (type is int and field.names))):
+        raise ValueError(
+            f"{where} is a field, and takes no `type`, but for `int` where a column holds the ids of a class's `names`."
+        )
+    return Column(name, origins, type)

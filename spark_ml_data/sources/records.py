@@ -1,0 +1,167 @@
+"""The rows of a CSV, TSV or JSON Lines file, as people and spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from spark_ml_data.schema.facts import listed
+from spark_ml_data.sources.patterns import normal
+
+_DELIMITERS = ",;\t| "
+_LINES_ABOVE_HEADER = 100
+
+
+class Record(NamedTuple):
+    place: str
+    cells: dict[str, Any]
+    """By the name that was asked for. A column that the file lacks is left out."""
+
+
+def as_text(data: bytes) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")):
+        raise ValueError("it is a workbook, an archive or Parquet. Save it as CSV, TSV or JSON Lines.")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"line {data.count(10, 0, error.start) + 1} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def parse_json(text: str, *, line: int = 1) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {line + error.lineno - 1} is not JSON ({error.msg}). Correct it.") from None
+    except RecursionError:
+        raise ValueError(f"line {line} nests too deeply to be labels. Is it the right file?") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        twice = next(key for key, value in pairs if values.pop(key, pairs) is pairs)
+        raise ValueError(f"the key {twice!r} appears twice in {dict(pairs)!r:.80}. Remove one.")
+    return values
+
+
+def read_records(
+    text: str, required: Sequence[str], any_of: Sequence[str], optional: Sequence[str], header: Sequence[str] | None
+) -> Iterator[Record]:
+    """The file must have all of `required` and, unless that is empty, one of `any_of`."""
+    wanted = _Wanted(required, any_of, optional)
+    is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text)
+    return _json_records(text, wanted) if is_json else _delimited_records(text, wanted, header)
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", normal(name).casefold()).lstrip("#\ufeff")
+
+
+class _Wanted(NamedTuple):
+    required: Sequence[str]
+    any_of: Sequence[str]
+    optional: Sequence[str]
+
+    def places(self, header: Sequence[str]) -> dict[str, int]:
+        """Where each wanted column is. Letter case and spacing count only where they tell two apart."""
+        places = {}
+        for name in itertools.chain(*self):
+            alike = [at for at, cell in enumerate(header) if _folded(cell) == _folded(name)]
+            found = [at for at in alike if header[at].strip() == name] or alike
+            if len(found) > 1:
+                raise ValueError(f"it has {len(found)} columns named {name!r}. Rename all but one.")
+            if found:
+                places[name] = found[0]
+        return places
+
+    def lacking(self, found: Iterable[str]) -> list[str]:
+        found = set(found)
+        return [name for name in self.required if name not in found] + list(
+            self.any_of if found.isdisjoint(self.any_of) else ()
+        )
+
+
+def _no_column(lacking: Sequence[str], header: Sequence[str], more: str = "") -> ValueError:
+    return ValueError(
+        f"it has no column {lacking[0]!r}. Its columns: {listed([cell[:60] for cell in header]) or 'none'}. "
+        f"Name one of them in `key` or `columns`, as in `columns: {{label: Category}}`{more}."
+    )
+
+
+def _json_records(text: str, wanted: _Wanted) -> Iterator[Record]:
+    objects: Iterable[tuple[str, Any]]
+    if text.lstrip().startswith("["):
+        objects = ((f"item {at}", item) for at, item in enumerate(parse_json(text), 1))
+    else:
+        lines = enumerate(io.StringIO(text, newline=None), 1)
+        objects = ((f"line {at}", parse_json(line.strip("\ufeff\n"), line=at)) for at, line in lines if line.strip())
+    layouts: dict[tuple[str, ...], dict[str, int]] = {}
+    for place, item in objects:
+        if not isinstance(item, dict):
+            raise ValueError(f"{place} is {item!r:.60}. Write one JSON object for each row.")
+        keys, values = tuple(item), list(item.values())
+        if keys not in layouts:
+            layouts[keys] = wanted.places(keys)
+        if layouts[keys]:
+            yield Record(place, {name: values[at] for name, at in layouts[keys].items()})
+    if lacking := wanted.lacking(name for places in layouts.values() for name in places):
+        header = list(dict.fromkeys(itertools.chain(*layouts)))
+        raise _no_column(lacking, header, ". For a COCO file, write `coco:` in place of `path:`" * ("images" in header))
+
+
+def _reader(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _find_header(lines: Sequence[str], wanted: _Wanted, given: Sequence[str] | None) -> tuple[int, str, list[str]]:
+    """How many lines come before the rows, their delimiter, and the header.
+
+    The columns that we are to find tell the header from a title, and the right delimiter from the others.
+    """
+    best: tuple[tuple[int, bool, int], list[str], list[str]] = ((-1, False, 0), [], wanted.lacking(()))
+    for delimiters in (_DELIMITERS[:-1], _DELIMITERS[-1]):
+        for (at, line), delimiter in itertools.product(enumerate(lines), delimiters):
+            cells = next(_reader([line.strip(" \r\n")], delimiter), [])
+            if given is not None and len(cells) != len(given):
+                continue
+            header = cells if given is None else list(given)
+            places = wanted.places(header)
+            if not (lacking := wanted.lacking(places)):
+                return at + 1 if given is None else 0, delimiter, header
+            if (score := (len(places), delimiter != " " and len(header) > 1, sum(map(bool, header)))) > best[0]:
+                best = score, header, lacking
+    if given is not None and not best[1]:
+        raise ValueError(f"its lines do not have the {len(given)} columns of `header`. List them all.")
+    raise _no_column(best[2], best[1], ". If it has no header, list its columns in `header`" * (given is None))
+
+
+def _delimited_records(text: str, wanted: _Wanted, given: Sequence[str] | None) -> Iterator[Record]:
+    lines = io.StringIO(text, newline=None)
+    skipped, end = 0, 0
+    try:
+        skipped, delimiter, header = _find_header(list(itertools.islice(lines, _LINES_ABOVE_HEADER)), wanted, given)
+        places = wanted.places(header)
+        needed = max(places.values()) + 1
+        named = max(at for at, cell in enumerate(header) if cell.strip()) + 1
+        lines.seek(0)
+        reader = _reader(itertools.islice(lines, skipped, None), delimiter, strict=True)
+        for cells in reader:
+            place, end = f"line {skipped + end + 1}", reader.line_num
+            # Files that were joined end to end repeat their header.
+            if not any(map(str.strip, cells)) or (len(cells) == len(header) and _is_header(cells, header)):
+                continue
+            if len(cells) < needed or any(map(str.strip, cells[max(named, len(header)) :])):
+                raise ValueError(
+                    f"{place} has {len(cells)} cells, and the header {named}: {delimiter.join(cells)!r:.80}. "
+                    f"Correct or remove the line, and put quotes around a value that holds {delimiter!r}."
+                )
+            yield Record(place, {name: cells[at] for name, at in places.items()})
+    except csv.Error as error:
+        raise ValueError(f"line {skipped + end + 1} cannot be read ({error}). Check its quotes.") from None
+
+
+def _is_header(cells: Sequence[str], header: Sequence[str]) -> bool:
+    return all(cell.strip("\ufeff \t") == name.strip() for cell, name in zip(cells, header, strict=True))

@@ -1,0 +1,116 @@
+"""A source's samples with their labels, found in one process. Ingest runs the same steps on Spark's executors."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from spark_ml_data.schema.fields import Kind
+from spark_ml_data.sources.config import Config, Source
+from spark_ml_data.sources.joining import Stray, join
+from spark_ml_data.sources.label_rows import Categories, LabelRow, class_name, read_labels
+from spark_ml_data.sources.listing import Match, list_files, why_nothing_matches
+from spark_ml_data.sources.pairing import Sample, Unpaired, pair
+from spark_ml_data.sources.reading import row_values
+from spark_ml_data.stores.retries import in_parallel
+
+
+class Listed(NamedTuple):
+    id: str
+    paths: list[str | None]
+    """One for each of `Source.files`."""
+    size: int
+    values: dict[str, Any]
+    """Tags, names and labels by column. One that is left out is null."""
+
+
+@dataclass
+class Listing:
+    samples: list[Listed] = field(default_factory=list)
+    """In the order of their ids."""
+    names: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The classes of each class and boxes field."""
+    unpaired: list[Unpaired] = field(default_factory=list)
+    strays: list[Stray] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why, by id."""
+
+
+def sample_id(source: Source, sample: Sample) -> str:
+    return f"{source.name}/{sample.paths[0]}"
+
+
+def paired(config: Config, source: Source, matches: Iterable[Match]) -> Iterator[Sample | Unpaired]:
+    """As `pair`, and a name that is not among its class's declared ones is a problem."""
+    declared = [(name, field) for name, field in config.fields.items() if field.kind is Kind.CLASS and field.names]
+    for item in pair(source, matches):
+        if declared and isinstance(item, Sample) and not item.problem:
+            try:
+                for name, classes in declared:
+                    class_name(name, classes, item.names.get(name))
+            except ValueError as error:
+                item = item._replace(problem=f"source {source.name!r}: {item.paths[0]} under {source.root}: {error}")
+        yield item
+
+
+def classes_in(kind: Kind, value: Any) -> list[str]:
+    """The class of a value, or of each of its boxes."""
+    if value is None or kind not in (Kind.CLASS, Kind.BOXES):
+        return []
+    return [value] if kind is Kind.CLASS else [box["label"] for box in value]
+
+
+def list_source(config: Config, source: Source, *, skip: bool = False) -> Listing:
+    """Of a source of files in a settled config. Without `skip`, a sample or label row that is at fault is an error."""
+    matches = list(list_files(source))
+    for file in sorted(set(range(len(source.files))) - {match.file for match in matches}):
+        raise ValueError(why_nothing_matches(source, file))
+    listing = Listing()
+    samples: list[Sample] = []
+    for item in paired(config, source, matches):
+        if isinstance(item, Sample):
+            samples.append(item)
+        else:
+            listing.unpaired.append(item)
+
+    for table in source.labels:
+        read = list(read_labels(source, table, config.fields))
+        for categories in (item for item in read if isinstance(item, Categories)):
+            listing.names[categories.field].update(categories.names)
+        joined = list(join(source, table, samples, (item for item in read if isinstance(item, LabelRow))))
+        samples = [item for item in joined if isinstance(item, Sample)]
+        listing.strays += [item for item in joined if isinstance(item, Stray)]
+    _add_samples(config, source, samples, listing)
+
+    if not skip:
+        strays = [stray.message for stray in listing.strays if not stray.is_allowed]
+        problems = listing.skipped.values()
+        if fault := first_fault(min(problems, default=None), len(problems), min(strays, default=None), len(strays)):
+            raise ValueError(fault)
+    return listing
+
+
+def first_fault(problem: str | None, problems: int, stray: str | None, strays: int) -> str | None:
+    """One message for a source's bad samples and its label rows with no file. A wrong key causes both."""
+    parts = [problem + f" {problems:,} samples of this source fail." * (problems > 1)] if problem else []
+    parts += [stray + f" {strays:,} label rows have no file." * (strays > 1)] if stray else []
+    return " Also, ".join(parts) or None
+
+
+def _add_samples(config: Config, source: Source, samples: list[Sample], listing: Listing) -> None:
+    def values_of(sample: Sample) -> dict[str, Any] | str:
+        try:
+            return sample.problem or row_values(config, source, sample.paths, sample.names)
+        except ValueError as error:
+            return str(error)
+
+    labelled = {name: field.kind for name, field in config.fields.items() if field.kind in (Kind.CLASS, Kind.BOXES)}
+    reads_headers = Kind.BOXES in labelled.values() and source.labels
+    found = in_parallel(source.root, values_of, samples) if reads_headers else map(values_of, samples)
+    for sample, values in zip(samples, found, strict=True):
+        if isinstance(values, str):
+            listing.skipped[sample_id(source, sample)] = values
+            continue
+        listing.samples.append(Listed(sample_id(source, sample), sample.paths, sample.size, values))
+        for name, kind in labelled.items():
+            listing.names[name].update(classes_in(kind, values.get(name)))

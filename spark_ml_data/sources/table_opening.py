@@ -1,0 +1,179 @@
+"""Opening the sources that are tables, and settling which column of the result each of their columns becomes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
+from spark_ml_data.schema.pixels import declares
+from spark_ml_data.sources.config import Config, Source
+from spark_ml_data.sources.encodings import IGNORE, Encoding, parse_encoding
+from spark_ml_data.sources.table_config import Table
+from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.columns import is_list, plain, unify
+from spark_ml_data.stores.opening import open_store
+
+# For each type that Spark lacks, one that holds its values.
+_SPARK_TYPES = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.int64(),
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+    pa.null(): pa.string(),
+}
+_BUILT_IN = ("source", "id", "is_padding")
+
+
+def with_open_tables(config: Config, plain_types: Mapping[str, pa.DataType]) -> Config:
+    """Adds the tables' kinds to `fields`, and their other columns to `types`. `plain_types` are of `config.columns`."""
+    fields, sources = dict(config.fields), []
+    for source in config.sources:
+        if source.table:
+            source = replace(source, table=_with_columns(source, source.table, config.fields))
+            assert source.table
+            for name, own in source.table.columns.items():
+                if name not in fields and name not in plain_types and (field := _kind_of(source.table, own)):
+                    fields[name] = field
+        sources.append(source)
+
+    columns = [pa.field(name, type) for name, type in plain_types.items()]
+    for at, source in enumerate(sources):
+        if table := source.table:
+            sources[at] = replace(source, table=replace(table, encodings=_encodings(source, table, fields)))
+            others = {name: own for name, own in table.columns.items() if name not in fields}
+            added = [pa.field(name, _storable(table.opened.schema.field(own).type)) for name, own in others.items()]
+            between = ("the other sources", f"source {source.name!r}")
+            columns = unify(columns, added, between=between, widen=True)
+    taken: dict[str, str] = {}
+    for name in (*_BUILT_IN, *fields, *(column.name for column in columns)):
+        if taken.setdefault(name.lower(), name) != name:
+            raise ValueError(
+                f"the columns {taken[name.lower()]!r} and {name!r} differ only in letter case, which Spark ignores. "
+                "Rename the table's in `columns`, or leave it out with `drop`."
+            )
+    types = {column.name: column.type for column in columns if plain_types.get(column.name) != column.type}
+    return replace(config, fields=fields, sources=tuple(sources), types=types)
+
+
+def _open(table: Table, fields: Mapping[str, Field]) -> Store:
+    if table.is_recordio:
+        from spark_ml_data.stores.recordio.opening import open_recordio_store
+
+        # Paddle keeps a file as a tensor of bytes, which only its kind tells from other numbers.
+        origins = {table.columns.get(name, name): field for name, field in fields.items() if field.kind in PIXEL_KINDS}
+        files = {name: origins[name] for name in table.options.get("names", ()) if name in origins}
+        return open_recordio_store(table.locations, fields=files, **table.options)
+    return open_store(table.locations[0], source_column=None, fields={}, **table.options)
+
+
+def _with_columns(source: Source, table: Table, fields: Mapping[str, Field]) -> Table:
+    where = f"source {source.name!r}"
+    try:
+        store = table.store or _open(table, fields)
+    except (ValueError, FileNotFoundError) as error:
+        raise ValueError(f"{where}: {error}") from None
+    names = store.schema.names
+    # Nothing makes the ids of MXNet's records differ, and im2rec often leaves them all 0.
+    key = table.key if table.key is not None else ("id",) if "id" in names and not table.is_recordio else ()
+    for name in (*key, *table.columns.values(), *table.drop):
+        if name not in names:
+            raise ValueError(f"{where}: {store.url} has no column {name!r}. Columns: {', '.join(names)}.")
+    if not len(store.blocks):
+        raise ValueError(f"{where}: {store.url} has no rows. Remove the source.")
+
+    guards = [checksum_column(column.name) for column in store.schema if field_of(column)]
+    used = {*table.columns.values(), *table.drop, *guards, *(key if key == ("id",) else ())}
+    columns = dict(table.columns)
+    for own in names:
+        name = f"original_{own}" if own.lower() in _BUILT_IN else own
+        if own not in used and (columns.setdefault(name, own) != own or name in source.tags):
+            raise ValueError(
+                f"{where}: {name!r} is given in `columns` or `tags`, and {store.url} has the column {own!r} too. "
+                f"Leave that out with `drop: [{own}]`, or rename it in `columns`."
+            )
+    if clash := [name for name in table.columns if name.lower() in _BUILT_IN or name in source.tags]:
+        raise ValueError(f"{where}: the column {clash[0]!r} clashes with a tag or a built-in column. Rename it.")
+    return replace(table, store=store, key=key, columns=columns)
+
+
+def _kind_of(table: Table, own: str) -> Field | None:
+    """What the table says of a column, without what it only saw."""
+    column = table.opened.schema.field(own)
+    field = field_of(column)
+    if field is None or (field.kind is Kind.ARRAY and not (field.dtype or declares(field, "shape"))):
+        return None
+    if field.kind is Kind.ARRAY:
+        return replace(field, shape=field.shape if declares(field, "shape") else None, ragged=False, inferred=())
+    seen = [fact for fact in field.inferred if fact != "names" or field.kind is not Kind.MASK]
+    codec = Codec.TILES if checksum_column(own) not in table.opened.schema.names else field.codec
+    return replace(field, **dict.fromkeys(seen), codec=codec, ragged=False, inferred=())  # type: ignore[arg-type]
+
+
+def _encodings(source: Source, table: Table, fields: Mapping[str, Field]) -> dict[str, Encoding]:
+    """Also refuses a column that does not suit its field."""
+    encodings = {}
+    for name, own in table.columns.items():
+        if name not in fields:
+            continue
+        field, column = fields[name], table.opened.schema.field(own)
+        theirs, where = field_of(column), f"source {source.name!r}: the column {own!r} of {table.opened.url}"
+        if not _suits(field.kind, plain(column.type)) or (theirs and _is_other_kind(theirs, field, name, table)):
+            raise ValueError(
+                f"{where} holds {theirs.kind if theirs else column.type}, which cannot be the {field.kind} {name!r}. "
+                "Name another column in `columns`, or leave it out with `drop`."
+            )
+        if field.kind in PIXEL_KINDS:
+            encodings[name] = table.encodings.get(name) or _between(theirs, field, where)
+    return encodings
+
+
+def _is_other_kind(theirs: Field, field: Field, name: str, table: Table) -> bool:
+    return theirs.kind is not field.kind and name not in table.encodings
+
+
+def _between(theirs: Field | None, field: Field, where: str) -> Encoding:
+    """Ids are mapped by their names where both masks have names."""
+    if field.kind is not Kind.MASK or (theirs and (theirs.names, theirs.ignore) == (field.names, field.ignore)):
+        return Encoding()
+    if theirs and theirs.names and field.names:
+        classes = {at: name for at, name in enumerate(theirs.names) if name in field.names}
+        return parse_encoding({"classes": {theirs.ignore: IGNORE} | classes}, field, where=where)
+    invalid = theirs.ignore if theirs and theirs.ignore != field.ignore else None
+    return parse_encoding({"invalid": invalid}, field, where=where)
+
+
+def _suits(kind: Kind, type: pa.DataType) -> bool:
+    if kind in PIXEL_KINDS:
+        return type == pa.binary()
+    if kind is Kind.CLASS:
+        return type == pa.string() or _is_number(type)
+    if not is_list(type):
+        return False
+    if kind is Kind.BOXES:
+        item = type.value_type
+        return pa.types.is_struct(item) and {*BOXES_TYPE.value_type.names} <= {*item.names}
+    return _is_number(type.value_type) or _suits(kind, type.value_type)
+
+
+def _is_number(type: pa.DataType) -> bool:
+    return pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type)
+
+
+def _storable(type: pa.DataType) -> pa.DataType:
+    type = plain(type)
+    if pa.types.is_struct(type):
+        return pa.struct([(child.name, _storable(child.type)) for child in type])
+    if pa.types.is_map(type):
+        return pa.map_(_storable(type.key_type), _storable(type.item_type))
+    if is_list(type):
+        return pa.list_(_storable(type.value_type))
+    if pa.types.is_timestamp(type):
+        return pa.timestamp("us", "UTC")
+    if pa.types.is_time(type):
+        return pa.string()
+    if pa.types.is_duration(type):
+        return pa.duration("us")
+    return pa.binary() if pa.types.is_fixed_size_binary(type) else _SPARK_TYPES.get(type, type)

@@ -1,0 +1,178 @@
+"""Turning a block of a source that is a table into the values of the result's rows."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spark_ml_data.schema import container
+from spark_ml_data.schema.cells import checksum, open_cell, probe
+from spark_ml_data.schema.fields import BOXES_TYPE, Codec, Field, Kind, checksum_column, field_of
+from spark_ml_data.schema.limits import damaged
+from spark_ml_data.schema.pixels import declares
+from spark_ml_data.sources.arrays import axes_and_dtype, exactly, fitted
+from spark_ml_data.sources.boxes import Drawn, checked_box, upright
+from spark_ml_data.sources.config import Config, Source
+from spark_ml_data.sources.encodings import Encoded, Encoding, encode_file
+from spark_ml_data.sources.label_rows import class_name
+from spark_ml_data.sources.pairing import SKIP_REMEDY
+from spark_ml_data.sources.table_config import Table
+from spark_ml_data.stores.columns import conform, is_list
+
+
+def table_rows(source: Source, blocks: Iterable[int]) -> Iterator[tuple[str, int, int, str | None]]:
+    """For each row of these blocks: its id, its block, its place there, and why it cannot be ingested."""
+    assert source.table
+    store, key = source.table.opened, source.table.key
+    starts = np.cumsum(store.blocks.rows) - store.blocks.rows
+    for block in blocks:
+        first, rows = int(starts[block]), int(store.blocks.rows[block])
+        columns = [column.to_pylist() for column in store.read(block, 0, rows, key).columns] if key else []
+        for row, values in enumerate(zip(*columns or [range(first, first + rows)], strict=True)):
+            if None in values:
+                problem = (
+                    f"source {source.name!r}: row {row} of {store.describe(block)} has a null in its key "
+                    f"({', '.join(key or ())}). Set `key` to other columns, or to [] to number the rows."
+                )
+                yield f"{source.name}/(row {first + row})", block, row, problem
+            else:
+                yield "/".join([source.name, *map(_as_text, values)]), block, row, None
+
+
+def repeated_id(source: Source, row_id: str) -> str:
+    assert source.table
+    return (
+        f"source {source.name!r}: more than one row has the {' and '.join(source.table.key or ())} "
+        f"{row_id.partition('/')[2]!r}. Set `key` to columns that tell the rows apart, or to [] to number them."
+    )
+
+
+def _as_text(value: Any) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+class BlockReader:
+    """Some rows of one block. Fields are converted row by row, and the other columns pass through as Arrow."""
+
+    def __init__(self, config: Config, source: Source, block: int, rows: Sequence[int]) -> None:
+        assert source.table
+        store, columns = source.table.opened, source.table.columns
+        guards = [guard for own in columns.values() if (guard := checksum_column(own)) in store.schema.names]
+        start, wanted = min(rows), list(dict.fromkeys([*columns.values(), *guards]))
+        self._read = store.read(block, start, max(rows) + 1, wanted).take(np.subtract(rows, start))
+        self._source, self._rows, self._place = source, rows, store.describe(block)
+        self._plain = {name: own for name, own in columns.items() if name not in config.fields}
+        self._fields = [
+            (name, own, _converter(config, source.table, name, field_of(store.schema.field(own))))
+            for name, own in columns.items()
+            if name in config.fields
+        ]
+
+    def values(self, at: int) -> dict[str, Any]:
+        """The tags and fields of the row at this place among those asked for."""
+        values = dict(self._source.tags)
+        for name, own, convert in self._fields:
+            value, guard = self._read[own][at], checksum_column(own)
+            if not value.is_valid:
+                continue
+            try:
+                expected = self._read[guard][at].as_py() if guard in self._read.column_names else None
+                if expected is not None and checksum(value.as_buffer()) != expected:
+                    raise damaged("cell", "its checksum does not match")
+                values[name] = convert(value)
+            except ValueError as error:
+                raise ValueError(
+                    f"source {self._source.name!r}, field {name!r}: row {self._rows[at]} of {self._place}: "
+                    f"{str(error).rstrip('.')}. To leave such rows out, use {SKIP_REMEDY}."
+                ) from None
+        return values
+
+    def nbytes(self, at: int, columns: Sequence[str]) -> int:
+        return self._read.select(columns).take([at]).nbytes
+
+    def plain_columns(self, places: Sequence[int], schema: pa.Schema) -> dict[str, pa.Array]:
+        columns = {}
+        for name, own in self._plain.items():
+            try:
+                columns[name] = conform(self._read[own].take(places), schema.field(name).type).combine_chunks()
+            except pa.ArrowException as error:
+                raise ValueError(
+                    f"source {self._source.name!r}: the column {own!r} of {self._place} does not fit Spark's "
+                    f"{schema.field(name).type}: {error}. Leave it out with `drop: [{own}]`."
+                ) from None
+        return columns
+
+
+def _converter(config: Config, table: Table, name: str, theirs: Field | None) -> Callable[[pa.Scalar], Any]:
+    field = config.fields[name]
+    if field.kind is Kind.CLASS:
+        return partial(_class, name, field, theirs)
+    if field.kind is Kind.BOXES:
+        return partial(_boxes, name, field)
+    if field.kind is Kind.ARRAY:
+        return partial(_array, field, config.types[name])
+    return partial(_cell, field, theirs or field, table.encodings[name])
+
+
+def _class(name: str, field: Field, theirs: Field | None, scalar: pa.Scalar) -> str | None:
+    value = scalar.as_py()
+    if isinstance(value, float):
+        if not value.is_integer():
+            raise ValueError(f"{value} is not a whole number, as a class's id is. Correct the field's kind.")
+        value = int(value)
+    if isinstance(value, int):
+        named = theirs if theirs and theirs.names else field
+        value = class_name(name, named, value) if named.names else str(value).lower()
+    return class_name(name, field, value)
+
+
+def _boxes(name: str, field: Field, scalar: pa.Scalar) -> list[dict[str, Any]]:
+    boxes = []
+    for box in scalar.as_py():
+        x0, y0, x1, y1, label = values = [(box or {}).get(part) for part in BOXES_TYPE.value_type.names]
+        if None in values:
+            raise ValueError(f"the box {box} has a null. Give it four sides and a label.")
+        boxes.append(checked_box(x0, y0, x1, y1, class_name(name, field, label if field.names else str(label))))
+    return upright(Drawn(boxes, None, None), None)
+
+
+def _array(field: Field, type: pa.DataType, scalar: pa.Scalar) -> np.ndarray:
+    items, shape = scalar.values, [len(scalar)]
+    while is_list(items.type):
+        lengths = pc.unique(pc.list_value_length(items)).to_pylist() or [0]
+        if len(lengths) > 1 or None in lengths:
+            raise ValueError("its lists differ in length. Remove the field from `fields` to keep it as lists.")
+        items = items.flatten()
+        shape += lengths
+    values = items.to_numpy(zero_copy_only=False).reshape(shape)
+    axes, stored = axes_and_dtype(type)
+    if field.shape and declares(field, "shape") and values.shape == (np.prod(field.shape),):
+        # A flat list may hold an array of the declared shape.
+        return exactly(values if axes == 1 else values.reshape(field.shape), field, stored)
+    return fitted(values, field, type)
+
+
+def _cell(field: Field, theirs: Field, encoding: Encoding, scalar: pa.Scalar) -> Encoded:
+    data = scalar.as_py()
+    if encoding.calibration:
+        raise ValueError("a table has no files beside its rows. Give `from_depth` as a number.")
+    if not data.startswith(container.MAGIC):
+        return encode_file(data, field, encoding)
+    size, dtype = probe(data, theirs)
+    is_as_declared = not (declares(field, "shape") and size != field.shape) and not (
+        declares(field, "dtype") and dtype != field.dtype
+    )
+    if field.codec is Codec.TILES and not encoding.changes_values and is_as_declared:
+        return Encoded(data, size, probe(data, field)[1])
+    pixels = np.empty((theirs.channels if theirs.kind is Kind.IMAGE else 1, *size), dtype)
+    open_cell(data, theirs).read_into(pixels, 0, 0)
+    file = io.BytesIO()
+    np.save(file, pixels.transpose(1, 2, 0))
+    # The original file is gone, and PNG is the plain format that loses nothing.
+    codec = Codec.PNG if field.codec is Codec.ORIGINAL else field.codec
+    return encode_file(file.getvalue(), replace(field, codec=codec), encoding)

@@ -1,0 +1,97 @@
+"""The columns of the table that a config makes, some of which only a look at the data can tell."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.schema.facts import with_seen
+from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Codec, Field, Kind, checksum_column
+from spark_ml_data.schema.files import decode_array
+from spark_ml_data.sources.arrays import array_type, axes_and_dtype
+from spark_ml_data.sources.config import Config, Source
+from spark_ml_data.sources.listing import some_matches
+from spark_ml_data.sources.reading import read_file
+from spark_ml_data.sources.table_opening import with_open_tables
+
+_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_PROBED_FILES = 8
+
+
+def settle(config: Config) -> Config:
+    """Opens the sources that are tables, and finds each array's dtype and axes from the first few files."""
+    config = with_open_tables(config, {name: _TYPES[kind] for name, kind in config.columns.items()})
+    fields, types = dict(config.fields), dict(config.types)
+    for name, field in config.fields.items():
+        if field.kind is not Kind.ARRAY:
+            continue
+        found = [form for source in config.sources for form in _array_forms(source, name, field)]
+        if not found and not any(name in source_fields(source) for source in config.sources):
+            # None of the chosen sources has it, and a guessed type could conflict with a later append.
+            del fields[name]
+            continue
+        found = found or [(1, np.dtype(np.float64))]
+        fields[name] = field = with_seen(field, [], [dtype.name for _, dtype in found])
+        axes = [axes for axes, _ in found]
+        is_from_files = not any(source.table and name in source.table.columns for source in config.sources)
+        types[name] = array_type(
+            str(field.dtype), len(field.shape) if field.shape and is_from_files else max(axes, key=axes.count)
+        )
+    return replace(config, fields=fields, types=types)
+
+
+def source_fields(source: Source) -> set[str]:
+    """The columns that a source's files, labels or table may fill."""
+    labelled = (column.name for table in source.labels for column in table.columns)
+    return {*(file.field for file in source.files), *labelled, *(source.table.columns if source.table else ())}
+
+
+def _array_forms(source: Source, name: str, field: Field) -> Iterator[tuple[int, np.dtype]]:
+    if source.table and name in source.table.columns:
+        column = source.table.opened.schema.field(source.table.columns[name])
+        axes, dtype = axes_and_dtype(column.type)
+        yield axes, dtype
+    if any(column.name == name for table in source.labels for column in table.columns):
+        yield len(field.shape or (0,)), np.dtype(np.float64)
+    for at, file in enumerate(source.files):
+        if file.field != name:
+            continue
+        forms = (_file_form(source, path) for path in some_matches(source, at))
+        yield from itertools.islice(filter(None, itertools.islice(forms, 16 * _PROBED_FILES)), _PROBED_FILES)
+
+
+def _file_form(source: Source, path: str) -> tuple[int, np.dtype] | None:
+    # A bad file is reported, or skipped, when its sample is read.
+    with contextlib.suppress(ValueError, FileNotFoundError):
+        values = decode_array(memoryview(read_file(source.root / path)))
+        return values.ndim, values.dtype
+    return None
+
+
+def table_schema(config: Config) -> pa.Schema:
+    """Of a settled config. Cells get no statistics, so `required` is the only proof that a field has no null."""
+    always = set(config.fields)
+    for source in config.sources:
+        always &= _never_null(config, source)
+    columns = [pa.field("source", pa.string(), nullable=False), pa.field("id", pa.string(), nullable=False)]
+    plain = {name: _TYPES[kind] for name, kind in config.columns.items()} | dict(config.types)
+    columns += [pa.field(name, type) for name, type in plain.items() if name not in config.fields]
+    for name, field in config.fields.items():
+        types = {Kind.CLASS: pa.string(), Kind.BOXES: BOXES_TYPE, Kind.ARRAY: config.types.get(name)}
+        columns.append(pa.field(name, types.get(field.kind, pa.binary()), nullable=name not in always))
+        if field.kind in PIXEL_KINDS and field.codec != Codec.TILES:
+            columns.append(pa.field(checksum_column(name), pa.int64()))
+    return pa.schema(columns)
+
+
+def _never_null(config: Config, source: Source) -> set[str]:
+    if source.table:
+        schema = source.table.opened.schema
+        return {*source.tags, *(name for name, own in source.table.columns.items() if not schema.field(own).nullable)}
+    required = [file for file in source.files if not file.optional]
+    names = {*source.tags, *(name for file in required for name in (file.field, *file.pattern.names))}
+    labelled = (column.name for table in source.labels if not table.optional for column in table.columns)
+    return names | {name for name in labelled if name in config.fields and config.fields[name].kind is Kind.BOXES}
