@@ -79,8 +79,9 @@ def record_write(
     parts = [Counted(for_sources(census or {}, grown), grown, index.schema.names)]
     if existing:
         parts.append(Counted(existing.census, existing.sources, existing.schema.names))
-        index = replace(index, schema=adopted(index.schema, existing))
-        fields = {**fields, **{".".join(path): known for path, _, known in fields_in(index.schema) if known.names}}
+    schema = named(index.schema, store, vouched=[name for name, known in fields.items() if known and known.names])
+    index = replace(index, schema=adopted(schema, existing) if existing else schema)
+    fields = {**fields, **{".".join(path): known for path, _, known in fields_in(index.schema) if known.names}}
     save_index(root, version, index)
     save_facts(root, log, replace(facts, fields=fields, census=joined(parts)))
 

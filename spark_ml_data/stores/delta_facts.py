@@ -60,14 +60,6 @@ def save_facts(location: Location, log: DeltaLog, facts: Facts) -> None:
     _put(location, f"facts-{log.version}.json", json.dumps(stored, indent=1).encode())
 
 
-def write_facts(
-    location: Location, version: int, fields: Mapping[str, Field | None], source_column: str | None
-) -> None:
-    from spark_ml_data.stores.delta import record_write
-
-    record_write(location, version, fields, source_column=source_column)
-
-
 def save_index(location: Location, version: int, index: Index) -> None:
     """Only the newest is kept: an earlier version opens from its files' footers."""
     _put(location, f"index-{version}.zip", Manifest(number=version, index=index).to_bytes())

@@ -2,8 +2,12 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +18,7 @@ import pyarrow as pa
 
 from spark_ml_data.stores.filesystems import s3_options
 from spark_ml_data.stores.footers import DataFile
+from spark_ml_data.stores.listing import DELTA_FOLDER, entries
 from spark_ml_data.stores.locations import Location
 
 READER_FEATURES = frozenset(
@@ -83,19 +88,23 @@ def _read(root: Location, version: int | None) -> DeltaLog:
     except ImportError as error:
         raise ImportError(f"{root} is a Delta table, which takes: pip install 'spark-ml-data[delta]'") from error
 
-    uri, options = _address(root)
     try:
-        table = deltalake.DeltaTable(uri, storage_options=options, skip_stats=True)
-        if version is not None and version != table.version():
-            if version > table.version():
-                raise ValueError(f"{root} has no version {version}. Its latest is {table.version()}.")
-            table = deltalake.DeltaTable(uri, version=version, storage_options=options, skip_stats=True)
-        return _snapshot(root, table)
+        with _addressed(root) as (uri, options):
+            table = deltalake.DeltaTable(uri, storage_options=options)
+            if version is not None and version != table.version():
+                if version > table.version():
+                    raise ValueError(f"{root} has no version {version}. Its latest is {table.version()}.")
+                table = deltalake.DeltaTable(uri, version=version, storage_options=options)
+            return _snapshot(root, table)
     except ValueError:
         raise
     except Exception as error:  # Some of deltalake's errors are of no narrower class.
+        if not any(entry.is_file and entry.base_name[:1].isdigit() for entry in entries(root / DELTA_FOLDER)):
+            raise FileNotFoundError(
+                f"{root} is a Delta table with no commit: its first write has not finished. Wait for it, or run it again."
+            ) from None
         which = "" if version is None else f" at version {version}"
-        cause = str(error).strip().partition("\n\nStack")[0]
+        cause = re.split(r"\n\nStack|\n\s+0: ", str(error).strip())[0].rstrip(".")
         raise (OSError if isinstance(error, OSError) else ValueError)(
             f"the Delta log of {root} cannot be read{which}: {cause}. If Spark reads the table, copy it with "
             "make_converter or write_dataset."
@@ -149,10 +158,23 @@ def _deleted(table: Any, files: list[DataFile]) -> dict[str, bytes]:
     return deleted
 
 
-def _address(root: Location) -> tuple[str, dict[str, str]]:
+@contextmanager
+def _addressed(root: Location) -> Iterator[tuple[str, dict[str, str]]]:
     """The table's URI and storage options, as deltalake spells them."""
-    if root.is_local:
-        return Path(root.path).as_uri(), {}
+    if not root.is_local:
+        yield _remote_address(root)
+    elif unquote(real := os.path.realpath(root.path)) == real:
+        yield Path(real).as_uri(), {}
+    else:
+        # deltalake decodes a local path twice, so it is shown a folder of links to the log and the deletion vectors.
+        with tempfile.TemporaryDirectory() as links:
+            for entry in os.scandir(real):
+                if not entry.name.endswith(".parquet"):
+                    Path(links, entry.name).symlink_to(entry.path)
+            yield Path(links).as_uri(), {}
+
+
+def _remote_address(root: Location) -> tuple[str, dict[str, str]]:
     if root.scheme != "s3":
         key = root.url.removeprefix(f"{root.scheme}://{root.authority}")
         options = {name: str(value) for name, value in root.storage_options.items()}

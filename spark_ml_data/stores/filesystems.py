@@ -4,7 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.fs as pafs
+
+REMOTE_THREADS = 16
 
 # The spellings of s3fs and deltalake, and pyarrow's for each.
 _S3_NAMES = {
@@ -58,6 +61,8 @@ def s3_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def _open(scheme: str, authority: str, options: Mapping[str, Any]) -> pafs.FileSystem:
     if scheme == "file":
         return pafs.LocalFileSystem()
+    # Arrow sends joined range reads through a pool of its own, which has 8 threads. A block may take several.
+    pa.set_io_thread_count(max(pa.io_thread_count(), 2 * REMOTE_THREADS))
     if scheme == "s3":
         settings = {"connect_timeout": 10, "request_timeout": 60} | s3_options(options)
         if "region" not in settings:

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from spark_ml_data.stores.base import Blocks, Store, runs, table_of
 from spark_ml_data.stores.columns import conform
+from spark_ml_data.stores.filesystems import REMOTE_THREADS
 from spark_ml_data.stores.footers import Footer
 from spark_ml_data.stores.index import MIXED, Index
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.pruning import between_extremes, equal_to, satisfiable
-from spark_ml_data.stores.retries import REMOTE_THREADS, in_parallel, retried
+from spark_ml_data.stores.retries import in_parallel, retried
 
 # A parsed footer takes about 1 KB for each column of each row group.
 CACHED_COLUMN_CHUNKS = 128_000

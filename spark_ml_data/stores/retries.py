@@ -1,5 +1,6 @@
 """Bounded retries of I/O, and errors that name the file."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from spark_ml_data.stores.filesystems import REMOTE_THREADS
 from spark_ml_data.stores.locations import Location
 
 T = TypeVar("T")
@@ -15,7 +17,6 @@ R = TypeVar("R")
 # Seconds before each further attempt. An object store's own client makes three quick attempts within each of these.
 LOCAL_WAITS = (0.05, 0.2)
 REMOTE_WAITS = (0.1, 0.5, 2.0, 5.0)
-REMOTE_THREADS = 16
 
 _REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH")
 _ABSENCES = ("NO_SUCH_KEY", "NO_SUCH_BUCKET", "RESOURCE_NOT_FOUND")
@@ -28,7 +29,7 @@ def retried(location: Location, action: Callable[[], T]) -> T:
         try:
             return action()
         except OSError as error:
-            if isinstance(error, FileNotFoundError) or any(code in str(error) for code in _ABSENCES):
+            if _is_absent(location, error):
                 raise FileNotFoundError(
                     f"{location} does not exist. If it did when the dataset was opened, the table has been "
                     "overwritten, vacuumed or deleted since: open it again."
@@ -44,6 +45,14 @@ def retried(location: Location, action: Callable[[], T]) -> T:
             raise ValueError(
                 f"{location} is truncated, damaged or not Parquet that can be read: {error} Restore or rewrite it."
             ) from error
+
+
+def _is_absent(location: Location, error: OSError) -> bool:
+    # S3's explanation is lost when it is longer than the range that was asked for.
+    if "Failed to flush response stream" in str(error):
+        with contextlib.suppress(OSError):
+            return not location.filesystem.get_file_info(location.path).is_file
+    return isinstance(error, FileNotFoundError) or any(code in str(error) for code in _ABSENCES)
 
 
 def in_parallel(location: Location, action: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
