@@ -1,5 +1,6 @@
 """The presets in this folder's YAML files, and which of a preset's layouts a root has."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -35,9 +36,9 @@ class Preset:
     name: str
     title: str
     fields: Files
-    options: dict[str, Any]
-    """The keys of a source, other than `root` and `files`."""
     layouts: tuple[Layout, ...]
+    tags: dict[str, str] = dataclasses.field(default_factory=dict)
+    first: str | None = None
 
     def placements(self) -> Iterator[Layout]:
         """Each layout, for a root at the dataset's top and for one at each folder on the way down to its files."""
@@ -83,4 +84,4 @@ def _preset(
 
     declared = fields or {}
     kinds = {field: {"kind": _KINDS.get(field, "mask"), **declared.get(field, {})} for field in (*files, *declared)}
-    return Preset(name, title, kinds, options, (layout(), *(layout(**changes) for changes in layouts)))
+    return Preset(name, title, kinds, (layout(), *(layout(**changes) for changes in layouts)), **options)

@@ -94,11 +94,11 @@ def _expand(given: Mapping[str, Any], has: Has | None, where: str) -> _Expanded:
             change["path"] = layout.under + path
         files[field] = {key: value for key, value in (files.get(field, {}) | change).items() if value is not None}
 
-    source = {**preset.options, **options, "tags": preset.options.get("tags", {}) | tags, "files": files}
-    if "first" in preset.options and "first" not in options:
-        source["first"] = first = names[preset.options["first"]]
-        if first not in files or files[first].get("optional"):
-            del source["first"]
+    source = {**options, "tags": preset.tags | tags, "files": files}
+    # Stated, so that ids do not depend on the order in which a config happens to declare its fields.
+    first = names[preset.first or layout.required[0]]
+    if first in files and not files[first].get("optional"):
+        source.setdefault("first", first)
     fields = {new: preset.fields[field] for field, new in names.items() if new in files or field not in layout.files}
     own_classes = [
         names[field]
@@ -144,4 +144,4 @@ def _name_classes(options: dict[str, Any], names: Any, usual: list[str]) -> None
         return next((name for name in choices if name in names), missing)
 
     labels = {stored: label(choices) for stored, choices in options["classes"].items()}
-    options["classes"] = {stored: name for stored, name in labels.items() if name is not None} or {-1: IGNORE}
+    options["classes"] = {stored: name for stored, name in labels.items() if name is not None}

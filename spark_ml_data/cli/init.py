@@ -1,0 +1,100 @@
+"""spark-ml-data init"""
+
+import argparse
+import os
+import re
+import sys
+import textwrap
+from collections import Counter
+from typing import Any
+
+import pyarrow.fs as pafs
+import yaml
+
+from spark_ml_data.sources.presets import expand_presets, finder
+from spark_ml_data.sources.presets.catalogue import catalogue
+from spark_ml_data.sources.presets.recognising import MAX_DEPTH, Found, recognise
+from spark_ml_data.stores.listing import kind_of
+from spark_ml_data.stores.locations import Location, locate
+
+_EXAMPLES = """examples:
+  spark-ml-data init ~/datasets --output sources.yaml
+  spark-ml-data ingest sources.yaml --dry-run
+  spark-ml-data init ~/datasets/kitti --expand    # see what the preset stands for
+"""
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.description = textwrap.fill(
+        f"Draft a config from the datasets that presets recognise in a folder, or up to {MAX_DEPTH} levels below it. "
+        "Only names are read, and Spark is not needed."
+    )
+    presets = "".join(f"  {name:25}{preset.title}\n" for name, preset in catalogue().items())
+    parser.epilog = f"presets:\n{presets}\n{_EXAMPLES}"
+    parser.add_argument("folder", metavar="FOLDER", help="path or URL of a dataset, or of a folder of datasets")
+    parser.add_argument("-o", "--output", metavar="FILE", help="a new file for the config (default: print it)")
+    parser.add_argument("--expand", action="store_true", help="write out fields and patterns in place of presets")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    top = locate(arguments.folder)
+    if kind_of(top) != pafs.FileType.Directory:
+        raise NotADirectoryError(f"{top} is not a folder. Give the folder that your datasets were unpacked into.")
+    if arguments.output and os.path.lexists(arguments.output):
+        raise FileExistsError(f"{arguments.output} exists already. Remove it, or give --output another name.")
+    found, others = recognise(top)
+    if not found:
+        raise ValueError(
+            f"no preset fits {top} or the folders below it ({_some(others) or 'it has none'}). Unpack archives "
+            "first. For a layout of your own, write patterns as docs/config.md shows. --help lists the presets."
+        )
+    text = _draft(top, found, arguments.output, expand=arguments.expand)
+    for one in found:
+        note = f"; no file matches {', '.join(one.lacking)}, so it is left out" if one.lacking else ""
+        print(f"{one.preset.title} in {one.folder or './'!r}: {', '.join(one.fields)}{note}", file=sys.stderr)
+    if others:
+        print(f"No preset fits {_some(others)}.", file=sys.stderr)
+    if arguments.output:
+        with open(arguments.output, "x", encoding="utf-8") as file:
+            file.write(text)
+        print(f"Wrote {arguments.output}. Check it with: spark-ml-data ingest --dry-run", file=sys.stderr)
+    else:
+        print(text, end="")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12)
+
+
+def _draft(top: Location, found: list[Found], output: str | None, *, expand: bool) -> str:
+    repeated = Counter(one.preset.name for one in found)
+    sources: dict[str, Any] = {}
+    for one in found:
+        root = top / one.folder.rstrip("/") if one.folder else top
+        name = one.preset.name
+        if repeated[name] > 1 or name == "image_folder":
+            name = re.sub(r"[^\w-]+", "_", one.folder or root.name).strip("_") or name
+        while name in sources:
+            name += "_"
+        sources[name] = {"preset": one.preset.name, "root": root.url}
+        if one.lacking:
+            layout = one.preset.layouts[0]
+            sources[name]["files"] = {field: None for field in layout.required if field not in one.fields}
+    document = {"sources": sources}
+    if expand:
+        document = expand_presets(document, where="draft", has=finder(locate))
+    if output and top.is_local and top.url == top.path:
+        # A root below the config is written from there, so that the two can move together.
+        folder = os.path.dirname(os.path.abspath(output))
+        for source in document["sources"].values():
+            if os.path.commonpath([folder, source["root"]]) == folder:
+                source["root"] = os.path.join(".", os.path.relpath(source["root"], folder)).removesuffix("/.")
+    body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=116)
+    return f"# Drafted by spark-ml-data init. docs/presets.md and docs/config.md describe every key.\n{body}"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True

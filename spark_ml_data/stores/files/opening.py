@@ -1,0 +1,168 @@
+"""open_files: list a config's sources, and settle the schema that ingest would give them."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from spark_ml_data.converter import Converter
+from spark_ml_data.schema.declared import one_of, parse_fields
+from spark_ml_data.schema.facts import with_names, with_seen
+from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, checksum_column, with_field
+from spark_ml_data.sources.arrays import axes_and_dtype, to_arrow
+from spark_ml_data.sources.config import Config, ConfigLike, Source, load_config
+from spark_ml_data.sources.samples import Listing, list_source
+from spark_ml_data.sources.table_schema import settle, table_schema
+from spark_ml_data.stores.base import fingerprint_of
+from spark_ml_data.stores.files.reading import FieldFiles
+from spark_ml_data.stores.files.store import FileStore, Listed
+from spark_ml_data.stores.files.survey import MOST_FILES, Seen, survey
+
+_SPARK_HASH_SEED = 42
+
+
+def open_files(
+    config: ConfigLike,
+    *,
+    sources: str | Sequence[str] | None = None,
+    fields: Mapping[str, Any] | None = None,
+    on_error: str = "raise",
+) -> Converter:
+    """A config's folders as a dataset, with no Spark and nothing converted. It has the rows that ingest would write.
+
+    `sources` picks some of the config's. `fields` adds a `dtype`, a `shape` or `ragged` to the config's fields.
+    `on_error="skip"` leaves out the samples that lack a file or a label, with a warning.
+    """
+    skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
+    loaded = load_config(config).only(sources)
+    for source in loaded.sources:
+        if source.table:
+            raise ValueError(
+                f"source {source.name!r} is a table, not a folder of files. Leave it out with sources=, open it "
+                "with open_dataset or open_recordio, and join the two with union."
+            )
+    settled = settle(replace(loaded, fields=_redeclared(loaded.fields, fields or {})))
+    settled = replace(settled, types={name: _unwidened(settled, name) for name in settled.types})
+    guards = {checksum_column(name) for name in settled.fields}
+    schema = pa.schema(column for column in table_schema(settled) if column.name not in guards)
+
+    facts, listed, parts = dict(settled.fields), list[Listed](), list[str]()
+    for source in settled.sources:
+        listing = list_source(settled, source, skip=skip)
+        if listing.skipped:
+            first = min(listing.skipped.values())
+            warnings.warn(f"{len(listing.skipped):,} samples were skipped. One of them: {first}", stacklevel=2)
+        if listing.samples:
+            listed.append(_listed(settled, source, listing, schema))
+            parts += [_identity(listed[-1]), *_add_facts(facts, listed[-1], listing)]
+    if not listed:
+        raise ValueError("every sample was skipped, so there is nothing to open. The warnings say why.")
+
+    columns = []
+    for column in schema:
+        if not any(column.name in one.files for one in listed):
+            column = column.with_nullable(any(one.values[column.name].null_count for one in listed))
+        columns.append(with_field(column, facts[column.name]) if column.name in facts else column)
+    url = ", ".join(one.root.url for one in listed) if isinstance(config, Mapping) else _text(config)
+    fingerprint = fingerprint_of(*parts, *(field.to_metadata() for field in facts.values()))
+    return Converter(FileStore(url, pa.schema(columns), listed, fingerprint))
+
+
+def _text(config: Any) -> str:
+    return os.fspath(config) if isinstance(config, os.PathLike) else str(config)
+
+
+def _unwidened(config: Config, name: str) -> pa.DataType:
+    """A table has wider items where Spark lacks a type, which here would only cost time."""
+    type = pa.from_numpy_dtype(np.dtype(config.fields[name].dtype))
+    for _ in range(axes_and_dtype(config.types[name])[0]):
+        type = pa.list_(type)
+    return type
+
+
+def _redeclared(fields: Mapping[str, Field], given: Mapping[str, Any]) -> dict[str, Field]:
+    result = dict(fields)
+    for name, field in parse_fields(given, where="fields").items():
+        forms = {"dtype": field.dtype, "shape": field.shape, "ragged": field.ragged}
+        if name not in fields or field != Field(kind=fields[name].kind, **forms):  # type: ignore[arg-type]
+            raise ValueError(
+                f"fields gives {name!r} as {given[name]!r:.80}. It can add a dtype, a shape or ragged to a field of "
+                f"the config ({', '.join(f'{key}: {one.kind}' for key, one in fields.items())}). Change all else there."
+            )
+        result[name] = replace(fields[name], dtype=field.dtype or fields[name].dtype)
+        if field.shape or field.ragged:
+            result[name] = replace(result[name], shape=field.shape, ragged=field.ragged)
+    return result
+
+
+def _listed(config: Config, source: Source, listing: Listing, schema: pa.Schema) -> Listed:
+    # In the order in which ingest stores them, so that each block is a random sample of its source.
+    samples = sorted(
+        listing.samples, key=lambda one: (xxhash.xxh64_intdigest(one.id.encode(), _SPARK_HASH_SEED) >> 32, one.id)
+    )
+    files = {file.field: FieldFiles(source.name, source.root, file.field, file.encoding) for file in source.files}
+    paths = {name: pa.array([one.paths[at] for one in samples], pa.string()) for at, name in enumerate(files)}
+    values = {"source": pa.repeat(source.name, len(samples)), "id": pa.array([one.id for one in samples])}
+    for column in schema:
+        if column.name not in values and column.name not in files:
+            cells = [one.values.get(column.name) for one in samples]
+            is_array = column.name in config.fields and config.fields[column.name].kind is Kind.ARRAY
+            values[column.name] = to_arrow(cells, column.type) if is_array else pa.array(cells, column.type)
+    sizes = np.array([one.size for one in samples], np.int64)
+    return Listed(source.name, source.root, pa.table(values), pa.table(paths), files, sizes)
+
+
+def _identity(listed: Listed) -> str:
+    """Free of the root and of the files' times, so that a run can resume from another copy of the folders."""
+    columns = [chunk for table in (listed.values, listed.paths) for column in table.columns for chunk in column.chunks]
+    buffers = (buffer.to_pybytes() for column in columns for buffer in column.buffers() if buffer)
+    return fingerprint_of(listed.sizes, *buffers, *(repr(files.encoding) for files in listed.files.values()))
+
+
+def _add_facts(facts: dict[str, Field], listed: Listed, listing: Listing) -> list[str]:
+    """Adds one source's classes, shapes and dtypes. Returns a digest of what was read for each field."""
+    for name, field in facts.items():
+        if field.kind in (Kind.CLASS, Kind.BOXES):
+            facts[name] = with_names(name, field, listing.names.get(name, ()))
+        elif field.kind is Kind.ARRAY and name not in listed.files:
+            arrays = (one.values.get(name) for one in listing.samples)
+            facts[name] = with_seen(field, {array.shape for array in arrays if array is not None}, [])
+
+    found = {}
+    for name, files in listed.files.items():
+        rows = np.flatnonzero(listed.paths[name].is_valid())
+        if len(rows):
+            # An odd shape or dtype is likeliest in the smallest and the largest sample.
+            extremes = rows[[listed.sizes[rows].argmin(), listed.sizes[rows].argmax()]]
+            chosen = list(dict.fromkeys([*extremes.tolist(), *rows[:MOST_FILES].tolist()]))
+            paths = dict(zip(chosen, listed.paths[name].take(chosen).to_pylist(), strict=True))
+            found[name] = survey(files, facts[name], paths)
+
+    pixels = {name: seen for name, seen in found.items() if facts[name].kind in PIXEL_KINDS}
+    sizes = _common_sizes(listed, pixels)
+    for name, seen in found.items():
+        if name not in pixels:
+            facts[name] = with_seen(facts[name], seen.shapes.values(), [])
+            continue
+        # More of a source's images were seen than of its labels, and a sample's are all of one size.
+        own = [size for row, size in sizes.items() if listed.paths[name][row].is_valid]
+        facts[name] = with_seen(facts[name], [*own, *seen.shapes.values()], seen.dtypes)
+    return [str(seen.digest) for seen in found.values()]
+
+
+def _common_sizes(listed: Listed, found: Mapping[str, Seen]) -> dict[int, tuple[int, ...]]:
+    first: dict[int, tuple[str, tuple[int, ...]]] = {}
+    for name, seen in found.items():
+        for row, size in seen.shapes.items():
+            other, expected = first.setdefault(row, (name, size))
+            if size != expected:
+                raise ValueError(
+                    f"source {listed.name!r}: {listed.paths[name][row]} under {listed.root} has the size {size}, but "
+                    f"{listed.paths[other][row]} has {expected}. Point the patterns at files of the same resolution."
+                )
+    return {row: size for row, (_, size) in first.items()}

@@ -1,0 +1,134 @@
+"""One field's files in one source, read as the loader wants them: cells still encoded, and arrays."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from spark_ml_data.schema.conversion import deferred_header
+from spark_ml_data.schema.fields import Field
+from spark_ml_data.schema.files import decode_array
+from spark_ml_data.sources.arrays import fitted, to_arrow
+from spark_ml_data.sources.encodings import Encoding
+from spark_ml_data.sources.reading import MAX_FILE_BYTES, read_file
+from spark_ml_data.stores.locations import Location
+from spark_ml_data.stores.retries import retried
+
+
+@dataclasses.dataclass(frozen=True)
+class FieldFiles:
+    source: str
+    root: Location
+    name: str
+    encoding: Encoding
+    _settled: dict[str, Encoding] = dataclasses.field(default_factory=dict)
+    """By folder, where each has a calibration of its own."""
+
+    def read(self, path: str, limit: int | None = None) -> bytes:
+        """A file below the root, or its first `limit` bytes."""
+        if self.root.is_local:
+            # Three times as fast as pyarrow for a small file. Whatever goes wrong is met again below, and explained.
+            with contextlib.suppress(OSError):
+                descriptor = os.open(f"{self.root.path}/{path}", os.O_RDONLY)
+                try:
+                    size = os.fstat(descriptor).st_size
+                    wanted = min(size, limit or size)
+                    if size <= MAX_FILE_BYTES and len(data := os.read(descriptor, wanted)) == wanted:
+                        return data
+                finally:
+                    os.close(descriptor)
+        file = self.root / path
+        try:
+            return retried(file, lambda: read_file(file, limit))
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"source {self.source!r}: {file} is a broken link, or was removed after open_files listed it. "
+                "Restore it, or open the files again."
+            ) from None
+
+    @contextlib.contextmanager
+    def naming(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(
+                f"source {self.source!r}, field {self.name!r}: {path} under {self.root}: {error}"
+            ) from None
+
+    def encoding_of(self, path: str) -> Encoding:
+        if self.encoding.calibration is None:
+            return self.encoding
+        folder = posixpath.dirname(path)
+        if folder not in self._settled:
+            self._settled[folder] = self.encoding.settled(lambda name: self.read(posixpath.join(folder, name)))
+        return self._settled[folder]
+
+    def cells(self, paths: Sequence[str | None]) -> pa.Array:
+        """The files as they are, each behind a note of its encoding if it has one."""
+        cells: list[bytes | None] = []
+        header = None if self.encoding.calibration else deferred_header(self.encoding)
+        for path in paths:
+            if path is None:
+                cells.append(None)
+                continue
+            try:
+                cells.append((deferred_header(self.encoding_of(path)) if header is None else header) + self.read(path))
+            except ValueError:
+                with self.naming(path):
+                    raise
+        return pa.array(cells, pa.binary())
+
+    def arrays(self, paths: Sequence[str | None], field: Field, type: pa.DataType) -> pa.Array:
+        if self.root.is_local and paths and None not in paths:
+            with contextlib.suppress(OSError, ValueError):
+                if (stacked := self._stacked(cast(Sequence[str], paths), field, type)) is not None:
+                    return _nested(stacked)
+        arrays: list[np.ndarray | None] = []
+        for path in paths:
+            if path is None:
+                arrays.append(None)
+                continue
+            with self.naming(path):
+                arrays.append(fitted(decode_array(memoryview(self.read(path))), field, type))
+        return to_arrow(arrays, type)
+
+    def _stacked(self, paths: Sequence[str], field: Field, type: pa.DataType) -> np.ndarray | None:
+        """Files that all have the first one's header, read straight into one array. None if one differs."""
+        if field.ragged:
+            return None
+        data = self.read(paths[0])
+        first = fitted(decode_array(memoryview(data)), field, type)
+        # Otherwise its bytes had to be swapped, converted or transposed.
+        if not (first.flags.c_contiguous and np.may_share_memory(first, np.frombuffer(data, np.uint8))):
+            return None
+        header, size = data[: len(data) - first.nbytes], first.nbytes
+        body = pa.allocate_buffer(len(paths) * size)
+        rows, head, spare = memoryview(body).cast("B"), bytearray(len(header)), bytearray(1)
+        rows[:size] = memoryview(data)[len(header) :]
+        for at, path in enumerate(paths[1:], 1):
+            descriptor = os.open(f"{self.root.path}/{path}", os.O_RDONLY)
+            try:
+                count = os.readv(descriptor, (head, rows[at * size : (at + 1) * size], spare))
+            finally:
+                os.close(descriptor)
+            if count != len(data) or head != header:
+                return None
+        return np.frombuffer(body, first.dtype).reshape(len(paths), *first.shape)
+
+
+def _nested(stacked: np.ndarray) -> pa.Array:
+    items = pa.array(stacked.ravel())
+    for length in reversed(stacked.shape[1:]):
+        items = pa.ListArray.from_arrays(_offsets(len(items) // length, length), items)
+    return items
+
+
+@functools.lru_cache(maxsize=32)
+def _offsets(lists: int, length: int) -> pa.Array:
+    return pa.array(np.arange(lists + 1, dtype=np.int32) * length)

@@ -1,0 +1,86 @@
+import argparse
+
+import pytest
+import yaml
+
+from spark_ml_data.cli import init as command
+from spark_ml_data.stores.files import open_files
+from tests.sources.preset_folders import DATASETS, Dataset, pair
+
+
+def init(*arguments):
+    parser = argparse.ArgumentParser()
+    command.add_to(parser)
+    command.run(parser.parse_args(list(map(str, arguments))))
+
+
+@pytest.mark.parametrize("expand", [[], ["--expand"]])
+def test_every_preset_is_recognised_among_all_the_others(tmp_path, capsys, expand):
+    # Both sizes of DrivingStereo's test set lie in one folder.
+    folders = {name: f"set [{at}] é" for at, name in enumerate(DATASETS) if name != "drivingstereo_test_full"}
+    for name, folder in folders.items():
+        DATASETS[name].write(tmp_path / "data" / folder)
+    Dataset({"notes/a.txt": ""}, 0).write(tmp_path / "data")
+    init(tmp_path / "data", "--output", tmp_path / "data/sources.yaml", *expand)
+    assert "No preset fits 'notes'." in capsys.readouterr().err
+
+    (tmp_path / "data").rename(tmp_path / "moved")
+    assert ("preset:" in (tmp_path / "moved/sources.yaml").read_text()) != bool(expand)
+    expected = {name: dataset.rows for name, dataset in DATASETS.items()}
+    expected["set_21_é"] = expected.pop("image_folder")
+    assert open_files(tmp_path / "moved/sources.yaml").sources == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "below"),
+    [
+        ("kitti2015", ""),
+        ("kitti2015", "training"),
+        ("middlebury", "MiddEval3/trainingQ"),
+        ("middlebury2014", ""),
+        ("tartanair", ""),
+        ("crestereo", "stereo_trainset/crestereo/tree"),
+        ("image_folder", ""),
+    ],
+)
+def test_one_dataset_gives_one_source(tmp_path, capsys, name, below):
+    init(DATASETS[name].write(tmp_path) / below)
+    sources = yaml.safe_load(capsys.readouterr().out)["sources"]
+    assert list(sources.values()) == [{"preset": name, "root": str(tmp_path / below)}]
+
+
+def test_real_datasets_are_recognised(samples, capsys):
+    init(samples / "stereo")
+    out, err = capsys.readouterr()
+    expected = {"eth3d": 3, "flyingthings3d": 1, "kitti2015": 1, "middlebury": 4, "tartanair2": 2}
+    assert open_files(yaml.safe_load(out)).sources == expected
+    assert "No preset fits 'sceneflow_flat'." in err
+
+
+def test_a_download_without_its_labels_is_drafted_without_them_and_says_so(tmp_path, capsys):
+    init(Dataset(pair("training/@/000000_10.png", "image_2", "image_3"), 1).write(tmp_path))
+    out, err = capsys.readouterr()
+    assert "no file matches training/disp_occ_0/{scene}_10.png" in err
+    assert open_files(yaml.safe_load(out)).schema.names[-2:] == ["left", "right"]
+
+
+def test_folders_of_views_are_not_taken_for_classes(tmp_path):
+    with pytest.raises(ValueError, match=r"no preset fits .*'left', 'right'"):
+        init(Dataset(pair("@/1.png"), 1).write(tmp_path))
+
+
+def test_a_config_is_never_overwritten_and_a_file_is_no_folder(tmp_path):
+    config = DATASETS["voc"].write(tmp_path) / "mine.yaml"
+    config.write_text("mine")
+    with pytest.raises(FileExistsError, match=r"mine\.yaml exists"):
+        init(tmp_path, "-o", config)
+    with pytest.raises(NotADirectoryError, match=r"mine\.yaml is not a folder"):
+        init(config)
+    assert config.read_text() == "mine"
+
+
+def test_help_lists_the_presets(capsys):
+    with pytest.raises(SystemExit):
+        init("--help")
+    out = capsys.readouterr().out
+    assert [name for name in DATASETS if f"  {name} " not in out] == []
