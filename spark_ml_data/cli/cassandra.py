@@ -1,0 +1,110 @@
+"""spark-ml-data write-cassandra, and the options of a connection for any job."""
+
+import argparse
+import importlib.util
+from typing import Any
+
+import pyarrow.fs as pafs
+
+from spark_ml_data.etl.api import MODES, read_sources
+from spark_ml_data.etl.cassandra import write_cassandra
+from spark_ml_data.sources.config import load_config
+from spark_ml_data.stores.cassandra.settings import (
+    CONSISTENCIES,
+    KEY_PASSWORD_VARIABLE,
+    PASSWORD_VARIABLE,
+    parse_settings,
+)
+from spark_ml_data.stores.cassandra.tables import parse_name
+from spark_ml_data.stores.listing import DELTA_FOLDER, kind_of
+from spark_ml_data.stores.locations import locate
+
+_VERIFY = {"all": True, "ca": "ca", "none": False}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "hosts": {"required": True, "metavar": "HOST,...", "help": "some of the cluster's nodes"},
+    "port": {"type": int, "help": "default: 9042"},
+    "username": {"help": f"its password is ${PASSWORD_VARIABLE}"},
+    "tls": {"action": "store_true", "default": None, "help": "implied by the five options below"},
+    "ca_file": {"metavar": "PEM", "help": "the authority that signed the servers' certificates"},
+    "server_name": {"metavar": "NAME", "help": "that those certificates must hold (default: each node's own)"},
+    "verify": {"choices": _VERIFY, "help": "what to check of them (default: all)"},
+    "cert_file": {"metavar": "PEM", "help": "a client certificate"},
+    "key_file": {"metavar": "PEM", "help": f"its key, with any password in ${KEY_PASSWORD_VARIABLE}"},
+    "local_dc": {"metavar": "NAME", "help": "the data centre to use (default: that of the hosts)"},
+    "consistency": {"choices": CONSISTENCIES, "help": "default: LOCAL_QUORUM"},
+    "in_flight": {"type": int, "metavar": "N", "help": "requests at a time, in each process (default: 1024)"},
+}
+
+
+class _Refuse(argparse.Action):
+    """argparse would repeat an unknown option, and its value."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        parser.error(f"other users can see a command line. Set ${PASSWORD_VARIABLE} or ${KEY_PASSWORD_VARIABLE}.")
+
+
+def add_connection(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("connection")
+    for name, options in _OPTIONS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **options)
+    group.add_argument("--password", "--key-password", action=_Refuse, help=argparse.SUPPRESS)
+
+
+def connection_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in _OPTIONS} | {"verify": _VERIFY.get(arguments.verify)}
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Write a Parquet or Delta table, or the sources of a config, to Cassandra, with Spark."
+    add = parser.add_argument
+    add("input", metavar="INPUT", help="path or URL of a table, or of a YAML config")
+    add("--table", required=True, metavar="KEYSPACE.NAME")
+    add("--mode", choices=MODES, default="error", help="if the table exists (default: error)")
+    add("--source-column", metavar="COLUMN", help="holds each row's source (default: that of an ingested table)")
+    add("--fields", nargs="+", default=[], metavar="COLUMN=KIND", help="such as data=image label=class")
+    add("--metadata-table", metavar="NAME", help="default: NAME_metadata, or metadata for a table named data")
+    add("--master", help="Spark's master (default: that of spark-submit, else all local cores)")
+    add("--verbose", action="store_true", help="show Spark's log, and an error's stack")
+    add_connection(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from spark_ml_data.stores.cassandra.client import Client
+
+    # A mistake should not cost the seconds that Spark takes to start.
+    parse_name("--table", arguments.table)
+    place, connection = locate(arguments.input), connection_of(arguments)
+    is_config = place.name.lower().endswith((".yaml", ".yml"))
+    if is_config:
+        load_config(place)
+    elif kind_of(place) == pafs.FileType.NotFound:
+        raise FileNotFoundError(f"{place} does not exist. Give a Parquet or Delta table, or a YAML config.")
+    fields = {name: kind for name, _, kind in (text.rpartition("=") for text in arguments.fields)}
+    if "" in fields:
+        raise ValueError(f"--fields has {fields['']!r}. Write COLUMN=KIND, such as data=image.")
+    hosts = connection.pop("hosts")
+    client = Client(parse_settings(hosts, connection))
+    client.metadata()
+    client.close()
+    if importlib.util.find_spec("pyspark") is None:
+        raise ModuleNotFoundError("writing needs pyspark. Run: pip install 'spark-ml-data[spark]'")
+
+    from spark_ml_data.etl.session import job_session
+
+    settings = {"spark.app.name": "spark-ml-data write-cassandra"}
+    if arguments.master:
+        settings["spark.master"] = arguments.master
+    is_folder = kind_of(place) == pafs.FileType.Directory
+    delta = is_folder and kind_of(place / DELTA_FOLDER) == pafs.FileType.Directory
+    with job_session(settings, delta=delta, s3=place.scheme == "s3", verbose=arguments.verbose) as spark:
+        if is_config:
+            frame = read_sources(spark, place.url)
+        elif delta:
+            frame = spark.read.format("delta").load(place.spark_url)
+        else:
+            frame = spark.read.option("mergeSchema", "true").parquet(place.spark_pattern)
+        options = {name: getattr(arguments, name) for name in ("mode", "source_column", "metadata_table")}
+        written = write_cassandra(frame, arguments.table, hosts, fields=fields, **options, **connection)
+    print(f"{written.url} has {len(written):,} rows")
+    print(*(f"  {source}: {rows:,}" for source, rows in written.sources.items()), sep="\n")

@@ -1,0 +1,169 @@
+"""`write_cassandra`. Spark and the driver are imported only when it is called."""
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import pyarrow as pa
+
+from spark_ml_data.converter import Converter
+from spark_ml_data.etl.api import MODES
+from spark_ml_data.etl.failures import reported, unwrapped
+from spark_ml_data.schema.declared import one_of, parse_fields
+from spark_ml_data.schema.facts import merge_fields
+from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Field, Kind, field_of
+from spark_ml_data.stores.cassandra.opening import open_cassandra
+from spark_ml_data.stores.cassandra.record import KEY
+from spark_ml_data.stores.cassandra.settings import parse_settings
+from spark_ml_data.stores.cassandra.tables import parse_name
+from spark_ml_data.stores.columns import NAMED_KINDS, plain
+from spark_ml_data.stores.survey import leaves
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from spark_ml_data.stores.cassandra.inserts import Plan
+    from spark_ml_data.stores.cassandra.write import CassandraWrite
+
+
+def write_cassandra(
+    df: "DataFrame | str",
+    table: str,
+    hosts: str | Iterable[str],
+    *,
+    mode: str = "error",
+    source_column: str | None = None,
+    fields: Mapping[str, Any] | None = None,
+    metadata_table: str | None = None,
+    metadata_columns: Sequence[str] | None = None,
+    **connection: Any,
+) -> Converter:
+    """Writes a DataFrame as the table `keyspace.name` and a metadata table that lists its rows.
+
+    A row's key comes from its `id` and source, or else from its content, so a task that runs twice adds no duplicate
+    and `mode="append"` leaves out the rows that are there. `mode="overwrite"` drops the old tables before it writes.
+    `connection` is that of `open_cassandra`.
+    """
+    from spark_ml_data.etl.writing import as_frame
+    from spark_ml_data.stores.cassandra.client import Client
+    from spark_ml_data.stores.cassandra.write import CassandraWrite
+
+    one_of("mode", mode, MODES)
+    if isinstance(metadata_columns, str):
+        raise TypeError(f"metadata_columns is the text {metadata_columns!r}. Give a list of names.")
+    name, hosts = parse_name("table", table), hosts if isinstance(hosts, str) else list(hosts)
+    metadata = None if metadata_table is None else parse_name("metadata_table", metadata_table, name.keyspace)
+    frame = as_frame(df)
+    with contextlib.closing(Client(parse_settings(hosts, connection))) as client, unwrapped():
+        write = CassandraWrite(client, name, metadata, mode=mode)
+        _write_frame(frame, write, fields or {}, source_column, metadata_columns)
+    return open_cassandra(str(write.name), hosts, **connection)
+
+
+def _write_frame(
+    frame: "DataFrame",
+    write: "CassandraWrite",
+    fields: Mapping[str, Any],
+    source_column: str | None,
+    held: Sequence[str] | None,
+) -> None:
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    from spark_ml_data.etl import writing
+    from spark_ml_data.etl.columns import storable
+    from spark_ml_data.etl.kinds import carriers
+    from spark_ml_data.etl.settings import overridden
+    from spark_ml_data.etl.shipping import ship
+    from spark_ml_data.stores.cassandra.inserts import Report
+
+    frame, old, report = storable(frame), write.existing, Report()
+    source_column = writing._source_column(frame.schema, source_column or (old.source_column if old else None))
+    if old and source_column != old.source_column:
+        raise ValueError(
+            f"{write.name} has source_column={old.source_column!r}, but the new rows have {source_column!r}. "
+            "Append with the table's."
+        )
+    kinds = _kinds(frame, fields, {name: field_of(column) for name, column in leaves(old.schema)} if old else {})
+    ready = frozenset(carriers(frame.schema)) - set(fields)
+
+    class Inserts:
+        def write(self, rows: "DataFrame", _: object) -> None:
+            schema = pa.schema((part.name, plain(part.type)) for part in to_arrow_schema(rows.schema.toNullable()))
+            plan = write.prepare(schema, kinds, source_column=source_column, held=held)
+            # mapInArrow would take a dot in a name for a struct's member.
+            numbered = rows.toDF(*(f"c{at}" for at in range(len(schema))))
+            for row in numbered.mapInArrow(partial(_task, plan), "report string").collect():
+                report.add(row[0])
+
+    ship(frame.sparkSession)
+    with overridden(frame.sparkSession, writing._SETTINGS):
+        rows = frame if KEY in frame.columns else _equal_rows_together(frame)
+        facts, _ = writing._write(
+            rows, cast(Any, Inserts()), kinds, ready=ready, rows=None, source_column=source_column
+        )
+    if (listed := write.rows_listed()) != report.rows.total():
+        raise ValueError(
+            f"{report.rows.total():,} rows were sent to {write.name}, which now has {listed:,} of this "
+            f"write, so it was not committed. {_why_keys_differ(frame, source_column)}"
+        )
+    write.commit(facts, report)
+    if report.known:
+        warnings.warn(f"{report.known:,} rows were not appended, as the table has them already.", stacklevel=3)
+
+
+def _task(plan: "Plan", batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    from spark_ml_data.stores.cassandra.inserts import insert
+
+    with reported():
+        report = insert(plan, batches)
+    yield pa.record_batch({"report": [report.to_json()]})
+
+
+def _kinds(frame: "DataFrame", fields: Mapping[str, Any], existing: Mapping[str, Field | None]) -> dict[str, Field]:
+    """With all class names, since classes are stored as numbers. Files stay files, which other readers can decode."""
+    from spark_ml_data.etl.kinds import carriers, find_kinds, with_checked_names
+
+    kinds = find_kinds(frame.schema, parse_fields(fields, where="fields"), existing)
+    carried, texts = carriers(frame.schema), {name for name, type in frame.dtypes if type == "string"}
+    for name, field in kinds.items():
+        old, options = existing.get(name), fields.get(name)
+        names_codec = isinstance(options, Field) or (isinstance(options, Mapping) and "codec" in options)
+        if field.kind in PIXEL_KINDS and not names_codec:
+            field = replace(field, codec=before.codec if (before := carried.get(name) or old) else Codec.ORIGINAL)
+        if field.kind in NAMED_KINDS and field.names is None and (field.kind is Kind.BOXES or name in texts):
+            field = replace(field, names=(), inferred=("names",))
+        if old:
+            merge_fields(name, old, field)
+        elif name in existing and field.kind is not Kind.ARRAY:
+            raise ValueError(
+                f"column {name!r} is plain in the table, and of the kind '{field.kind}' in the new rows. "
+                "Append it as it was written, and declare its kind when opening."
+            )
+        kinds[name] = field
+    return with_checked_names(frame, kinds, existing)
+
+
+def _equal_rows_together(frame: "DataFrame") -> "DataFrame":
+    from pyspark.sql import functions as F
+
+    from spark_ml_data.etl.columns import column
+
+    # Spark does not hash maps.
+    parts = [F.to_json(F.struct(column(name))) if "map<" in type else column(name) for name, type in frame.dtypes]
+    return frame.repartition(F.xxhash64(*parts))
+
+
+def _why_keys_differ(frame: "DataFrame", source_column: str | None) -> str:
+    from pyspark.sql import functions as F
+
+    from spark_ml_data.etl.columns import column
+
+    if KEY in frame.columns:
+        keys = [column(name) for name in dict.fromkeys([KEY, source_column]) if name]
+        counted = frame.groupBy(*keys).agg(F.count("*").alias("spark_ml_data_rows"))
+        if repeated := counted.where("spark_ml_data_rows > 1").first():
+            return f"The id {repeated[0]!r} occurs {repeated[-1]} times. Make the ids unique, or rename that column."
+    return "A task that ran twice got other rows the second time. Checkpoint the DataFrame, and write it again."

@@ -1,0 +1,148 @@
+"""The list of ids that makes a table a dataset, with the small columns that rows are chosen by."""
+
+import contextlib
+import json
+import os
+import reprlib
+import secrets
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from spark_ml_data.schema.declared import is_integer
+from spark_ml_data.stores.cassandra.record import WRITE
+from spark_ml_data.stores.cassandra.tables import Table
+from spark_ml_data.stores.cassandra.values import Column
+from spark_ml_data.stores.columns import conform, plain
+from spark_ml_data.stores.locations import Location
+from spark_ml_data.stores.publish import remove_file, write_file
+from spark_ml_data.stores.retries import retried
+
+if TYPE_CHECKING:
+    from spark_ml_data.stores.cassandra.client import Client
+
+FILE_VERSION = 1
+KEYS = "spark_ml_data_key"
+"""The first column of a listing."""
+
+_MARK = b"spark_ml_data_ids"
+_METADATA_PAGE = 5000
+# The server reads whole rows even when it is asked for keys alone.
+_DATA_PAGE = 100
+_WRITE = Column(name=WRITE, type=pa.int64(), stored_name=WRITE, stored_type=pa.int64())
+
+
+def list_rows(client: "Client", data: Table, metadata: Table | None) -> pa.Table:
+    """In the order of their keys, which is the same for every rank, and for a copy of the table in another cluster."""
+    listed = _scanned(client, metadata or data, _held_columns(data, metadata) if metadata else [], bool(metadata))
+    if data.record and WRITE in listed.column_names:
+        listed = listed.filter(pc.is_in(listed[WRITE], pa.array(data.record.writes, pa.int64()))).drop_columns(WRITE)
+    return listed.sort_by(KEYS)
+
+
+def rows_of_write(client: "Client", metadata: Table, write: int) -> int:
+    return pc.sum(pc.equal(_scanned(client, metadata, [_WRITE], True)[WRITE], write), min_count=0).as_py()
+
+
+def _scanned(client: "Client", table: Table, columns: list[Column], are_small: bool) -> pa.Table:
+    pages = table.pages(client, columns, size=_METADATA_PAGE if are_small else _DATA_PAGE)
+    names = [KEYS, *(column.name for column in columns)]
+    return pa.concat_tables(pa.table([keys, *rows.columns], names) for keys, rows in pages)
+
+
+def _held_columns(data: Table, metadata: Table) -> list[Column]:
+    if metadata.key_type != data.key_type or metadata.key_cql_type.endswith("uuid") != data.key_cql_type.endswith(
+        "uuid"
+    ):
+        raise ValueError(
+            f"the ids of {metadata.name} are {metadata.key_cql_type}, but those of {data.name} are "
+            f"{data.key_cql_type}. Name the metadata table that belongs to it."
+        )
+    if data.record and metadata.name.table == data.record.metadata_table and WRITE in metadata.columns:
+        return [*(column for column in data.columns.values() if column.stored_name in metadata.columns), _WRITE]
+    return [
+        replace(column, name=f"metadata_{name}") if data.columns.get(name, column).type != column.type else column
+        for name, column in metadata.columns.items()
+    ]
+
+
+def chosen(data: Table, ids: Iterable[Any], listed: pa.Table | None) -> pa.Table:
+    """The listing of just these ids, in their order. `listed` has their metadata, if there is any."""
+    if isinstance(ids, str | bytes | os.PathLike):
+        raise TypeError(f"ids is {reprlib.repr(ids)}. Give a list of ids, or a saved list as id_file.")
+
+    def key(value: Any) -> Any:
+        with contextlib.suppress(ValueError):
+            if data.key_cql_type.endswith("uuid"):
+                return str(uuid.UUID(str(value).strip()))
+            if is_integer(value) if pa.types.is_integer(data.key_type) else isinstance(value, str):
+                return pa.scalar(value, data.key_type).as_py()
+        raise ValueError(
+            f"ids has {reprlib.repr(value)}, but the ids of {data.name} are of the type {data.key_cql_type}."
+        )
+
+    keys = pa.array(list(map(key, ids)), data.key_type)
+    counted = keys.value_counts()
+    if len(counted) < len(keys):
+        twice = counted.field("values").filter(pc.greater(counted.field("counts"), 1))[0].as_py()
+        raise ValueError(f"ids has {twice!r} more than once. List each row once.")
+    if listed is None:
+        return pa.table({KEYS: keys})
+    places = pc.index_in(keys, listed[KEYS])
+    if places.null_count:
+        unknown = keys.filter(places.is_null())[0].as_py()
+        raise FileNotFoundError(f"ids has {unknown!r}, which the metadata table of {data.name} lacks. Take it out.")
+    return listed.take(places)
+
+
+def load(file: Location, data: Table) -> pa.Table | None:
+    """None if there is no such file."""
+    try:
+        stored = retried(file, lambda: file.filesystem.open_input_file(file.path).read())
+    except FileNotFoundError:
+        return None
+    try:
+        listed = pq.ParquetFile(pa.BufferReader(stored), page_checksum_verification=True).read(use_threads=False)
+        about = json.loads(listed.schema.metadata[_MARK])
+        version = about["version"]
+    except (OSError, ValueError, KeyError, TypeError):
+        hint = " Pickles are never loaded: load it yourself, and pass its row_keys as ids." * (stored[:1] == b"\x80")
+        raise ValueError(
+            f"id_file {file} is damaged, or not a list that open_cassandra saved. Name a new file.{hint}"
+        ) from None
+    if version != FILE_VERSION:
+        raise ValueError(
+            f"{file} has format version {version}, and this release reads {FILE_VERSION}. Upgrade spark-ml-data."
+        )
+    if about["identity"] != data.identity:
+        whose = "an earlier table of that name" if about["table"] == str(data.name) else about["table"]
+        raise ValueError(f"id_file {file} lists not {data.name} but {whose}. Delete it, or name another file.")
+    return pa.table([conform(column, plain(column.type)) for column in listed.columns], listed.column_names)
+
+
+def save(file: Location, data: Table, listed: pa.Table) -> None:
+    """Leaves a file that is there already, so that all who load it afterwards have the same list."""
+    about = {"version": FILE_VERSION, "table": str(data.name), "identity": data.identity}
+    stream = pa.BufferOutputStream()
+    pq.write_table(
+        listed.replace_schema_metadata({_MARK: json.dumps(about)}), stream, compression="zstd", write_page_checksum=True
+    )
+    if not file.is_local:  # An object appears whole, but the last to write it wins.
+        write_file(file, stream.getvalue().to_pybytes())
+        return
+    draft = replace(file, path=f"{file.path}.{secrets.token_hex(8)}.tmp")
+    os.makedirs(os.path.dirname(file.path), exist_ok=True)
+    try:
+        write_file(draft, stream.getvalue().to_pybytes())
+        try:
+            os.link(draft.path, file.path)
+        except OSError:  # It is there by now, or this mount has no hard links.
+            if not os.path.exists(file.path):
+                os.replace(draft.path, file.path)
+    finally:
+        remove_file(draft)

@@ -1,0 +1,208 @@
+"""One write to a pair of tables: make or widen them, and record the write once all its rows are in."""
+
+import contextlib
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, checksum_column, with_field
+from spark_ml_data.stores.cassandra.client import Client
+from spark_ml_data.stores.cassandra.inserts import Plan, Report
+from spark_ml_data.stores.cassandra.listing import rows_of_write
+from spark_ml_data.stores.cassandra.record import KEY, ORIGINAL_ID, WRITE, Record
+from spark_ml_data.stores.cassandra.tables import Name, find_table, identity_and_record, literal, quoted, resolved
+from spark_ml_data.stores.cassandra.values import Column, cql_type
+from spark_ml_data.stores.columns import unify
+
+_DEFAULT_LIMIT = 16 << 20
+_ROOM_FOR_HEADERS = 8 << 10
+_REPLICAS = 3
+
+
+class CassandraWrite:
+    """`prepare`, then the tasks, then `commit`. Until then `open_cassandra` sees none of the new rows."""
+
+    def __init__(self, client: Client, name: Name, metadata: Name | None, *, mode: str) -> None:
+        self._client, self._write = client, secrets.randbits(63)
+        self.name = name = resolved(client, name)
+        self._found = identity_and_record(client, name)
+        self._old = old = self._found and self._found[1]
+        if self._found and not old:
+            raise FileExistsError(f"{name} exists, and write_cassandra did not make it. Choose another table.")
+        if old and old.writes and mode == "error":
+            raise FileExistsError(f"{name} already holds rows. Use mode='overwrite' or 'append', or another table.")
+        self.existing = old if old and old.writes and mode == "append" else None
+        self._metadata = metadata or Name(name.keyspace, old.metadata_table if old else _metadata_name(name.table))
+        if self._metadata.keyspace != name.keyspace or self._metadata == name:
+            raise ValueError(f"metadata_table is {self._metadata}. Name another table in the keyspace of {name}.")
+        if self.existing and self._metadata.table != self.existing.metadata_table:
+            raise ValueError(f"the metadata table of {name} is {self.existing.metadata_table}. Append with that one.")
+        self._comment = f"Lists the rows of {name.table}. Written by spark_ml_data."
+        if (other := self._described(self._metadata)) and other.options["comment"] != self._comment:
+            raise FileExistsError(
+                f"{self._metadata} exists, and does not belong to {name}. Choose another metadata_table."
+            )
+
+    def prepare(
+        self, schema: pa.Schema, kinds: Mapping[str, Field], *, source_column: str | None, held: Sequence[str] | None
+    ) -> Plan:
+        for name in {WRITE, *([ORIGINAL_ID] if KEY in schema.names else [])}.intersection(schema.names):
+            raise ValueError(f"the column name {name!r} is reserved in Cassandra. Rename that column.")
+        self._schema, old = schema, self.existing
+        codes = dict(old.codes) if old else {}
+        for column in schema:
+            if (field := kinds.get(column.name)) and field.kind is Kind.CLASS and column.type == pa.string():
+                codes[column.name] = list(dict.fromkeys([*codes.get(column.name, ()), *(field.names or ())]))
+        self._record = Record(
+            schema=self._widened(schema),
+            metadata_table=self._metadata.table,
+            source_column=source_column,
+            codes=codes,
+            writes=old.writes if old else [],
+            sizes=old.sizes if old else {},
+        )
+        columns = {column.name: column for column in self._record.columns()}
+        listed = [columns[name] for name in _held(schema, kinds, source_column, held)]
+        if old:
+            # The metadata table's rows so far would have nulls in a column that the data table has values in.
+            listed = [column for column in listed if column.name not in old.schema.names]
+            self._add(self.name, list(columns.values()))
+            self._add(self._metadata, listed)
+        else:
+            self._create(
+                list(columns.values()), listed, compress=not any(f.kind in PIXEL_KINDS for f in kinds.values())
+            )
+        self._found = identity_and_record(self._client, self.name)
+        stored = find_table(self._client, self._metadata, KEY).columns
+        return Plan(
+            settings=self._client.settings.with_secrets(),
+            data=self.name,
+            metadata=self._metadata,
+            columns=[columns[name] for name in dict.fromkeys([*schema.names, *columns])],
+            given=len(schema),
+            held=[name for name, column in columns.items() if column.stored_name in stored],
+            source_column=source_column,
+            write=self._write,
+            finished=frozenset(self._record.writes),
+            most_bytes=self._most_bytes() - _ROOM_FOR_HEADERS,
+        )
+
+    def rows_listed(self) -> int:
+        """How many distinct rows this write has added."""
+        return rows_of_write(self._client, find_table(self._client, self._metadata, KEY), self._write)
+
+    def commit(self, facts: Mapping[str, Field | None], report: Report) -> None:
+        if self.existing and not report.rows:
+            return
+        columns = [_with_facts(column, facts).with_nullable(report.nulls[column.name] > 0) for column in self._schema]
+        sizes = dict(self._record.sizes)
+        for source, rows in report.rows.items():
+            before = sizes.get(source, [0, 0])
+            sizes[source] = [before[0] + rows, before[1] + report.nbytes[source]]
+        writes = [*self._record.writes, self._write]
+        record = replace(self._record, schema=self._widened(pa.schema(columns)), writes=writes, sizes=sizes)
+        if identity_and_record(self._client, self.name) != self._found:
+            raise FileExistsError(
+                f"another writer has changed {self.name} meanwhile, so no row was added. Run it again."
+            )
+        self._run(f"ALTER TABLE {self.name.cql} WITH comment = {literal(record.to_comment())}")
+
+    def _widened(self, schema: pa.Schema) -> pa.Schema:
+        if self.existing is None:
+            return schema
+        old = self.existing.schema
+        if (KEY in old.names) != (KEY in schema.names):
+            raise ValueError(
+                f"only one of {self.name} and the new rows has the column 'id'. Give it to both, or neither."
+            )
+        for column in schema:
+            # Stored cells hold values of exactly the old type, so not even a struct can grow.
+            if column.name in old.names and column.type != (type := old.field(column.name).type):
+                raise ValueError(
+                    f"column {column.name!r} is {type} in {self.name} but {column.type} in the new rows. Cast it."
+                )
+        return pa.schema(unify(old, schema, between=(str(self.name), "the new rows")))
+
+    def _create(self, columns: list[Column], listed: list[Column], *, compress: bool) -> None:
+        keyspace = self.name.keyspace
+        if keyspace not in self._client.metadata().keyspaces:
+            nodes = self._client.local_nodes()
+            replicas = f"{literal(nodes[0].datacenter)}: {min(len(nodes), _REPLICAS)}"
+            replication = f"{{'class': 'NetworkTopologyStrategy', {replicas}}}"
+            self._run(f"CREATE KEYSPACE IF NOT EXISTS {quoted(keyspace)} WITH replication = {replication}")
+        earlier = Name(keyspace, self._old.metadata_table) if self._old else self._metadata
+        for table in dict.fromkeys([self.name, earlier, self._metadata]):
+            if (found := self._described(table)) and (table == self.name or found.options["comment"] == self._comment):
+                self._run(f"DROP TABLE IF EXISTS {table.cql}")
+        options = f"comment = {literal(self._record.to_comment())}" + " AND compression = {'enabled': false}" * (
+            not compress
+        )
+        for table, own, extra in (
+            (self.name, columns, options),
+            (self._metadata, listed, f"comment = {literal(self._comment)}"),
+        ):
+            parts = [f"{KEY} uuid PRIMARY KEY", f"{WRITE} bigint", *map(_definition, own)]
+            self._run(f"CREATE TABLE IF NOT EXISTS {table.cql} ({', '.join(parts)}) WITH {extra}")
+
+    def _add(self, table: Name, columns: list[Column]) -> None:
+        find_table(self._client, table, KEY)
+        stored = self._described(table).columns
+        for column in columns:
+            if column.stored_name not in stored:
+                self._run(f"ALTER TABLE {table.cql} ADD {_definition(column)}")
+            elif (type := stored[column.stored_name].cql_type) != cql_type(column.stored_type):
+                raise ValueError(
+                    f"an append that failed left {table} the column {column.name!r} as {type}. Rename yours."
+                )
+
+    def _described(self, table: Name) -> Any:
+        keyspace = self._client.metadata().keyspaces.get(table.keyspace)
+        return keyspace and keyspace.tables.get(table.table)
+
+    def _run(self, cql: str) -> None:
+        self._client.execute(cql, f"{' '.join(cql.split()[:2]).lower()} for {self.name}")
+
+    def _most_bytes(self) -> int:
+        limits = []
+        # Servers before 4.1, and some roles, cannot tell.
+        with contextlib.suppress(ValueError, PermissionError):
+            names = [("max_mutation_size",), ("native_transport_max_frame_size",)]
+            cql = "SELECT value FROM system_views.settings WHERE name = ?"
+            for rows in self._client.each(cql, names, "reading the server's limits", consistency="LOCAL_ONE"):
+                if rows and (size := re.fullmatch(r"(\d+)([KMG])iB", rows[0][0] or "")):
+                    limits.append(int(size[1]) << 10 * " KMG".index(size[2]))
+        return min(limits, default=_DEFAULT_LIMIT)
+
+
+def _metadata_name(table: str) -> str:
+    """The plugin's examples pair `data` with `metadata`, and `data_train` with `metadata_train`."""
+    return f"meta{table}" if table.partition("_")[0] == "data" else f"{table}_metadata"
+
+
+def _definition(column: Column) -> str:
+    return f"{quoted(column.stored_name)} {cql_type(column.stored_type)}"
+
+
+def _held(schema: pa.Schema, kinds: Mapping[str, Field], source: str | None, chosen: Sequence[str] | None) -> list[str]:
+    """The metadata table's columns. Beside images all plain values are small, and otherwise they are the data."""
+    plain = [column.name for column in schema if not column.type.num_fields and column.type != pa.binary()]
+    for name in chosen or ():
+        if name not in plain:
+            raise ValueError(
+                f"metadata_columns has {name!r}. Choose from the columns of plain values: {', '.join(plain)}."
+            )
+    if chosen is None:
+        guards = {checksum_column(name) for name, field in kinds.items() if field.kind in PIXEL_KINDS}
+        chosen = [name for name in plain if name not in guards] if guards else ["label", *kinds]
+    return [name for name in plain if name in (KEY, source, *chosen)]
+
+
+def _with_facts(column: pa.Field, facts: Mapping[str, Field | None], above: str = "") -> pa.Field:
+    key = above + column.name
+    if pa.types.is_struct(column.type):
+        return column.with_type(pa.struct([_with_facts(part, facts, f"{key}.") for part in column.type]))
+    return with_field(column, field) if (field := facts.get(key)) else column
