@@ -17,7 +17,7 @@ from spark_ml_data.stores.petastorm.metadata import CodecName
 
 MAX_ARRAY_BYTES = 1 << 31
 # Pillow would hand some other formats to outside programs.
-_OTHER_IMAGE_FORMATS = ("BMP", "JPEG2000", "PPM", "TIFF", "WEBP")
+IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "JPEG2000", "PPM", "TIFF", "WEBP")
 
 
 def decode(codec: CodecName, cell: Any) -> np.ndarray:
@@ -36,7 +36,7 @@ def _decode_image(data: memoryview) -> np.ndarray:
         planes = jpeg.decode(data)
     else:
         try:
-            with Image.open(io.BytesIO(data), formats=_OTHER_IMAGE_FORMATS) as image:
+            with Image.open(io.BytesIO(data), formats=IMAGE_FORMATS) as image:
                 check_size(image.height, image.width)
                 return np.array(image)
         except (OSError, SyntaxError, Image.DecompressionBombError) as error:

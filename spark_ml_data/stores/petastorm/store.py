@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, with_field
 from spark_ml_data.stores.base import Blocks, Store, fingerprint_of, table_of
+from spark_ml_data.stores.classes import named
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.index import Index, build_index
 from spark_ml_data.stores.locations import Location
@@ -38,7 +39,7 @@ def open_petastorm(
         return None
     parent, index = open_undecoded(root, files, source_column)
     store = PetastormStore(parent, schema, fields)
-    store.schema = surveyed(store, index.samples, fields)
+    store.schema = named(surveyed(store, index.samples, fields), store)
     return converted(by_source(store))
 
 

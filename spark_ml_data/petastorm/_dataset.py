@@ -1,0 +1,166 @@
+"""What a reader's URLs point to: a store whose cells are still encoded, and its Unischema."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from spark_ml_data.petastorm.codecs import CODECS
+from spark_ml_data.petastorm.unischema import Unischema, UnischemaField
+from spark_ml_data.stores import subsets
+from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.columns import is_list
+from spark_ml_data.stores.footers import DataFile
+from spark_ml_data.stores.listing import entries, kind_of, parquet_only, visible_files, with_partitions
+from spark_ml_data.stores.locations import Location, locate
+from spark_ml_data.stores.opening import open_store
+from spark_ml_data.stores.petastorm.metadata import StoredField, read_schema
+from spark_ml_data.stores.petastorm.store import check_columns, open_undecoded
+from spark_ml_data.stores.retries import in_parallel, retried
+from spark_ml_data.stores.spark_structs import converted
+
+Url = str | os.PathLike[str] | Location
+
+_CODEC_OPTIONS = ("_image_codec", "_quality", "_spark_type")
+
+
+@dataclass(frozen=True)
+class _OnFilesystem(Location):
+    given: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def filesystem(self) -> pafs.FileSystem:
+        return self.given
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    store: Store
+    schema: Unischema
+    paths: str | list[str]
+    partitions: tuple[str, ...] = ()
+    """The columns whose values are in the names of folders."""
+
+    def where(self, filters: Any) -> "Dataset":
+        """The rows that pass pyarrow's tuple filters."""
+        if not isinstance(filters, pc.Expression):
+            alternatives = [filters] if isinstance(filters[0][0], str) else filters
+            filters = pq.filters_to_expression([[self._typed(*term) for term in terms] for terms in alternatives])
+        return replace(self, store=subsets.filtered(self.store, filters))
+
+    def _typed(self, name: str, operator: str, value: Any) -> tuple[str, str, Any]:
+        """A partition's value may be spelt as its folder does."""
+        if name not in self.partitions:
+            return name, operator, value
+        type, is_set = self.store.schema.field(name).type, operator in ("in", "not in")
+        values = [
+            pa.scalar(item).cast(type).as_py() if isinstance(item, str) or type == pa.string() else item
+            for item in (value if is_set else [value])
+        ]
+        return name, operator, values if is_set else values[0]
+
+    def with_nulls(self, names: Iterable[str]) -> frozenset[str]:
+        """Those columns of integers or bools that have a null, and so cannot keep their type in an array."""
+
+        def has_null(column: pa.Field) -> bool:
+            if not column.nullable or not (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+                return False
+            blocks = np.flatnonzero(self.store.may_match(pc.field(column.name).is_null(), [column.name]))
+            return any(table[0].null_count for table in self.store.scan(blocks, [column.name]))
+
+        return frozenset(name for name in names if has_null(self.store.schema.field(name)))
+
+
+def location_of(url: Url, storage_options: Mapping[str, Any] | None, filesystem: Any) -> Location:
+    location = locate(url, storage_options)
+    if filesystem is None:
+        return location
+    if not isinstance(filesystem, pafs.FileSystem):
+        if not hasattr(filesystem, "protocol"):
+            raise TypeError(f"filesystem is {filesystem!r}. Give one of pyarrow.fs or of fsspec, or storage_options.")
+        filesystem = pafs.PyFileSystem(pafs.FSSpecHandler(filesystem))
+    return _OnFilesystem(**vars(location) | {"scheme": "given"}, given=filesystem)
+
+
+def open_urls(urls: Url | Sequence[Url], storage_options: Mapping[str, Any] | None, filesystem: Any) -> Dataset:
+    """A folder, a file, or a list of files."""
+    given = list(urls) if isinstance(urls, list | tuple) else [urls]
+    if not given:
+        raise ValueError("the list of URLs is empty. Give a folder, or one or more Parquet files.")
+    locations = [location_of(url, storage_options, filesystem) for url in given]  # type: ignore[arg-type]
+    root = locations[0]
+    if len(locations) > 1:
+        store = _open_files(locations)
+        return Dataset(store=store, schema=_inferred(store, ()), paths=[file.path for file in locations])
+    partitions, stored = _partitions(root), read_schema(root)
+    if stored is None:
+        store = open_store(root, version=None, source_column=None, fields={})
+        return Dataset(store=store, schema=_inferred(store, partitions), paths=root.path, partitions=partitions)
+    store, _ = open_undecoded(root, with_partitions(parquet_only(root, visible_files(root))[0]))
+    check_columns(store, stored)
+    schema = Unischema(stored.name, map(field_from, stored.fields.values()))
+    return Dataset(store=store, schema=schema, paths=root.path, partitions=partitions)
+
+
+def field_from(stored: StoredField) -> UnischemaField:
+    codec = None
+    if stored.codec:
+        codec = object.__new__(CODECS[stored.codec])
+        vars(codec).update({key: stored.options[key] for key in _CODEC_OPTIONS if key in stored.options})
+    return UnischemaField(stored.name, stored.dtype, stored.shape, codec, stored.nullable)
+
+
+def _open_files(locations: list[Location]) -> Store:
+    first = locations[0]
+    common = posixpath.commonpath([posixpath.dirname(file.path) for file in locations])
+    if any((file.scheme, file.authority) != (first.scheme, first.authority) for file in locations):
+        raise ValueError(f"the URLs are not all on the file system of {first}. Make a reader for each.")
+    below = first.path.removeprefix(common)
+    root = replace(first, path=common, url=first.url.removesuffix(below), spark_url=first.spark_url.removesuffix(below))
+
+    def describe(file: Location) -> DataFile:
+        info = retried(file, lambda: file.filesystem.get_file_info(file.path))
+        if not info.is_file:
+            raise FileNotFoundError(f"{file} is not a file. A list of URLs names Parquet files; give a folder alone.")
+        return DataFile(posixpath.relpath(file.path, common), info.size, info.mtime_ns)
+
+    return converted(open_undecoded(root, list(in_parallel(root, describe, locations)))[0])
+
+
+def _partitions(root: Location) -> tuple[str, ...]:
+    if kind_of(root) != pafs.FileType.Directory:
+        return ()
+    folders = (entry.base_name for entry in entries(root) if not entry.is_file and "=" in entry.base_name)
+    folder = next(folders, None)
+    return () if folder is None else (folder.partition("=")[0], *_partitions(root / folder))
+
+
+def _inferred(store: Store, partitions: Sequence[str]) -> Unischema:
+    fields = []
+    for column in sorted(store.schema, key=lambda column: column.name not in partitions):
+        type, shape = column.type, []
+        while is_list(type):
+            type = type.value_type
+            shape.append(None)
+        is_partition = column.name in partitions
+        dtype = np.int64 if is_partition and pa.types.is_integer(type) else _numpy_type(type)
+        fields.append(UnischemaField(column.name, dtype, tuple(shape), None, column.nullable or not is_partition))
+    return Unischema("inferred_schema", fields)
+
+
+def _numpy_type(type: pa.DataType) -> Any:
+    if pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type):
+        return type.to_pandas_dtype()
+    if pa.types.is_timestamp(type) or pa.types.is_date(type):
+        return np.datetime64
+    if pa.types.is_binary(type) or pa.types.is_fixed_size_binary(type):
+        return np.bytes_
+    return np.str_ if pa.types.is_string(type) else Decimal if pa.types.is_decimal(type) else np.object_

@@ -1,0 +1,202 @@
+"""petastorm's three torch loaders. A batch is a dict of tensors, with a list for a column that no tensor can hold."""
+
+import numbers
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Self
+
+import numpy as np
+
+from spark_ml_data.order.options import whole_number
+from spark_ml_data.petastorm import _batches
+from spark_ml_data.petastorm._batches import ROWS, Chunk
+from spark_ml_data.petastorm._values import objects, stacked
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("petastorm's torch loaders need torch. Install the `torch` extra.") from error
+
+_AS_THEY_ARE = frozenset(map(np.dtype, ("int8", "int16", "int32", "int64", "uint8", "float16", "float32", "float64")))
+_WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.bool_): np.uint8}
+
+
+def decimal_friendly_collate(batch: Sequence[Any]) -> Any:
+    """torch's default collation, but decimals, text and values with a None among them stay lists."""
+    first = batch[0]
+    if any(value is None for value in batch) or isinstance(first, Decimal | str | bytes):
+        return list(batch)
+    if isinstance(first, Mapping):
+        return {key: decimal_friendly_collate([row[key] for row in batch]) for key in first}
+    if isinstance(first, Sequence):
+        return [decimal_friendly_collate(values) for values in zip(*batch, strict=True)]
+    return torch.utils.data.default_collate(list(batch))
+
+
+class LoaderBase:
+    """Each loop is a pass of the reader. Leaving a `with` block stops the reader."""
+
+    def __init__(self, reader: Any, batch_size: int, transform_fn: Callable[[Any], Any] | None, capacity: int) -> None:
+        self.reader, self.transform_fn = reader, transform_fn
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.shuffling_queue_capacity = whole_number("shuffling_queue_capacity", capacity or 0, least=0)
+        self._with_nulls = getattr(reader, "_with_nulls", ())
+        self._has_begun = False
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._has_begun:
+            _batches.start_over(self.reader)
+        self._has_begun = True
+        yield from map(self._collate, _batches.batches(self.reader, self.batch_size, self.shuffling_queue_capacity))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reader.stop()
+        self.reader.join()
+
+    def _collate(self, chunk: Chunk) -> Any:
+        return self._tensors(chunk) if self.reader.batched_output else self._from_rows(chunk[ROWS])
+
+    def _from_rows(self, rows: Any) -> dict[Any, Any]:
+        if isinstance(rows[0], dict):  # an NGram's windows
+            return {offset: self._from_rows([row[offset] for row in rows]) for offset in rows[0]}
+        dicts = [row._asdict() for row in rows]
+        return self._tensors({name: self._stacked(name, [row[name] for row in dicts]) for name in dicts[0]})
+
+    def _stacked(self, name: str, values: list[Any]) -> np.ndarray:
+        return objects(values) if name in self._with_nulls else stacked(values)
+
+    def _tensors(self, chunk: Chunk) -> dict[str, Any]:
+        convert = self.transform_fn or torch.from_numpy
+        return {
+            name: convert(column) if column.dtype in _AS_THEY_ARE else self._converted(name, column, convert)
+            for name, column in chunk.items()
+        }
+
+    def _converted(self, name: str, column: np.ndarray, convert: Callable[[Any], Any]) -> Any:
+        if column.dtype == object and column.ndim == 1:
+            values = column.tolist()
+            field = self.reader.schema.fields.get(name)
+            if field and not field.shape and np.dtype(field.numpy_dtype).kind in "biuf" and _fit_floats(values):
+                dtype = field.numpy_dtype if np.dtype(field.numpy_dtype).kind == "f" else np.float64
+                return convert(np.array([np.nan if value is None else value for value in values], dtype))
+            if any(isinstance(value, np.ndarray) for value in values):
+                column = stacked(values)
+            if column.dtype == object:
+                return [self._converted("", item, convert) if isinstance(item, np.ndarray) else item for item in values]
+        if column.dtype.kind in "Mm":
+            return convert(column.astype(f"{column.dtype.kind}8[us]").view(np.int64))
+        if column.dtype.kind not in "biufc":
+            return column.tolist()
+        column = np.asarray(column, column.dtype.newbyteorder("="))
+        return convert(_widened(column))
+
+
+def _widened(value: Any) -> Any:
+    dtype = _WIDER.get(value.dtype) if isinstance(value, np.ndarray | np.generic) else None
+    return value if dtype is None else value.astype(dtype)
+
+
+def _fit_floats(values: list[Any]) -> bool:
+    def fits(value: Any) -> bool:
+        if isinstance(value, numbers.Integral | np.bool_):
+            return abs(int(value)) <= 2**53
+        return value is None or isinstance(value, numbers.Real)
+
+    return all(map(fits, values))
+
+
+class DataLoader(LoaderBase):
+    """A `collate_fn` of your own gets a list of rows, each a dict. The default works on whole columns."""
+
+    def __init__(
+        self,
+        reader: Any,
+        batch_size: int = 1,
+        collate_fn: Callable[[list[Any]], Any] = decimal_friendly_collate,
+        shuffling_queue_capacity: int = 0,
+    ) -> None:
+        super().__init__(reader, batch_size, None, shuffling_queue_capacity)
+        self.collate_fn = collate_fn
+
+    def _collate(self, chunk: Chunk) -> Any:
+        if self.collate_fn is decimal_friendly_collate:
+            return super()._collate(chunk)
+        if not self.reader.batched_output:
+            return self.collate_fn(list(map(_as_dict, chunk[ROWS])))
+        rows = zip(*map(_widened, chunk.values()), strict=True)
+        return self.collate_fn([dict(zip(chunk, row, strict=True)) for row in rows])
+
+    def _from_rows(self, rows: Any) -> dict[Any, Any]:
+        batch = super()._from_rows(rows)
+        # torch collates what a transform made of lists, tuples or dicts item by item.
+        for name, value in () if isinstance(rows[0], dict) else rows[0]._asdict().items():
+            field = self.reader.schema.fields[name]
+            if isinstance(value, list | tuple | dict) and np.dtype(field.numpy_dtype).kind in "biuf":
+                batch[name] = decimal_friendly_collate([getattr(row, name) for row in rows])
+        return batch
+
+
+def _as_dict(row: Any) -> dict[Any, Any]:
+    if isinstance(row, dict):
+        return {offset: _as_dict(step) for offset, step in row.items()}
+    return {name: _widened(value) for name, value in row._asdict().items()}
+
+
+class BatchedDataLoader(LoaderBase):
+    """`transform_fn` turns each numeric column of a batch into a tensor."""
+
+    def __init__(
+        self,
+        reader: Any,
+        batch_size: int = 1,
+        transform_fn: Callable[[Any], Any] | None = None,
+        shuffling_queue_capacity: int = 0,
+    ) -> None:
+        super().__init__(reader, batch_size, transform_fn, shuffling_queue_capacity)
+
+
+class InMemBatchedDataLoader(LoaderBase):
+    """Keeps the reader's first `rows_capacity` rows, and stops it. One loop is `num_epochs` epochs over those."""
+
+    def __init__(
+        self,
+        reader: Any,
+        batch_size: int = 1,
+        transform_fn: Callable[[Any], Any] | None = None,
+        num_epochs: int | None = 1,
+        seed: int = 0,
+        rows_capacity: int = 1024,
+        shuffle: bool = False,
+    ) -> None:
+        super().__init__(reader, batch_size, transform_fn, 0)
+        self._epochs = None if num_epochs is None else whole_number("num_epochs", num_epochs, least=1)
+        self._seed, self._shuffle = seed, shuffle
+        capacity = whole_number("rows_capacity", rows_capacity, least=1)
+        # One row more than fits shows whether any are left out.
+        with self:
+            chunk = next(_batches.cut(_batches.chunks(reader, capacity + 1), iter([capacity + 1])), None)
+        self._rows = min(capacity, _batches.length(chunk)) if chunk else 0
+        if chunk and _batches.length(chunk) > capacity and getattr(reader, "num_epochs", 1):
+            warnings.warn(
+                f"the reader has more rows than rows_capacity={capacity}, and the rest are left out. Raise it.",
+                stacklevel=2,
+            )
+        self._kept = self._collate({name: column[:capacity] for name, column in chunk.items()}) if chunk else {}
+
+    def __iter__(self) -> Iterator[Any]:
+        for epoch in range((self._epochs or 2**63 - 1) if self._rows else 0):
+            order = torch.arange(self._rows)
+            if self._shuffle:
+                order = torch.randperm(self._rows, generator=torch.Generator().manual_seed(self._seed + epoch))
+            for rows in order.split(self.batch_size):
+                yield _taken(self._kept, rows)
+
+
+def _taken(kept: Any, rows: torch.Tensor) -> Any:
+    if isinstance(kept, dict):
+        return {name: _taken(column, rows) for name, column in kept.items()}
+    return [kept[row] for row in rows.tolist()] if isinstance(kept, list) else kept[rows]

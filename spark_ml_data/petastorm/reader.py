@@ -1,0 +1,223 @@
+"""`make_reader` and `make_batch_reader`."""
+
+import secrets
+import shutil
+import threading
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from spark_ml_data.frameworks.ranks import find_ranks
+from spark_ml_data.loader import host
+from spark_ml_data.loader.caches import DiskShelf, cached_read, direct_read
+from spark_ml_data.loader.held import piece_bytes
+from spark_ml_data.loader.shard import Shard
+from spark_ml_data.loader.stats import Meter
+from spark_ml_data.order import random
+from spark_ml_data.petastorm import _pieces
+from spark_ml_data.petastorm._dataset import Url, open_urls
+from spark_ml_data.petastorm._items import Items, Read, chosen
+from spark_ml_data.petastorm._options import Options
+from spark_ml_data.petastorm.errors import NoDataAvailableError
+from spark_ml_data.petastorm.predicates import PredicateBase
+from spark_ml_data.petastorm.transform import TransformSpec
+
+
+def make_reader(
+    dataset_url: Url,
+    schema_fields: Any = None,
+    reader_pool_type: str = "thread",
+    workers_count: int = 10,
+    pyarrow_serialize: bool = False,
+    results_queue_size: int = 50,
+    seed: int | None = None,
+    shuffle_rows: bool = False,
+    shuffle_row_groups: bool = True,
+    shuffle_row_drop_partitions: int = 1,
+    predicate: PredicateBase | None = None,
+    rowgroup_selector: Any = None,
+    num_epochs: int | None = 1,
+    cur_shard: int | None = None,
+    shard_count: int | None = None,
+    shard_seed: int | None = None,
+    cache_type: str | None = "null",
+    cache_location: str | None = None,
+    cache_size_limit: int | None = None,
+    cache_row_size_estimate: int | None = None,
+    cache_extra_settings: Mapping[str, Any] | None = None,
+    hdfs_driver: str = "libhdfs3",
+    transform_spec: TransformSpec | None = None,
+    filters: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    zmq_copy_buffers: bool = True,
+    filesystem: Any = None,
+    convert_early_to_numpy: bool = False,
+) -> "Reader":
+    """A reader of one namedtuple for each row, with its fields decoded. `num_epochs=None` is endless."""
+    return Reader(dataset_url, Options.among(locals()), batched=False)
+
+
+def make_batch_reader(
+    dataset_url_or_urls: Url | Sequence[Url],
+    schema_fields: Any = None,
+    reader_pool_type: str = "thread",
+    workers_count: int = 10,
+    results_queue_size: int = 50,
+    seed: int | None = None,
+    shuffle_rows: bool = False,
+    shuffle_row_groups: bool = True,
+    shuffle_row_drop_partitions: int = 1,
+    predicate: PredicateBase | None = None,
+    rowgroup_selector: Any = None,
+    num_epochs: int | None = 1,
+    cur_shard: int | None = None,
+    shard_count: int | None = None,
+    shard_seed: int | None = None,
+    cache_type: str | None = "null",
+    cache_location: str | None = None,
+    cache_size_limit: int | None = None,
+    cache_row_size_estimate: int | None = None,
+    cache_extra_settings: Mapping[str, Any] | None = None,
+    hdfs_driver: str = "libhdfs3",
+    transform_spec: TransformSpec | None = None,
+    filters: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+    zmq_copy_buffers: bool = True,
+    filesystem: Any = None,
+    convert_early_to_numpy: bool = False,
+) -> "Reader":
+    """A reader of one namedtuple of NumPy columns for each row group. It applies no codec."""
+    return Reader(dataset_url_or_urls, Options.among(locals()), batched=True)
+
+
+class Reader:
+    """An iterator and a context manager. Its threads start with the first `next()`."""
+
+    def __init__(self, urls: Url | Sequence[Url], options: Options, *, batched: bool) -> None:
+        dataset = open_urls(urls, options.storage_options, options.filesystem)
+        if not isinstance(options.filters, list | None) or options.filters:
+            dataset = dataset.where(options.filters)
+        if options.predicate is not None:
+            dataset = chosen(dataset, options.predicate, batched=batched)
+        self._items = items = Items(dataset, options.schema_fields, options.transform_spec, batched=batched)
+        self.dataset, self.schema, self.ngram = dataset, items.schema, items.ngram
+        self.batched_output = self.is_batched_reader = batched
+        self.num_epochs, self.last_row_consumed, self.stopped = options.num_epochs, False, False
+        self._options, self._meter, self._with_nulls = options, Meter(), items.with_nulls
+
+        counts, shards = items.counts(), options.shard_count or 1
+        total = int(counts.sum())
+        if 0 < total < shards:
+            raise NoDataAvailableError(
+                f"{dataset.store.url} gives {total} rows, too few for {shards} shards. Lower shard_count."
+            )
+        shard = _pieces.shard_of(counts, options.cur_shard or 0, shards) if total else np.empty((0, 3), np.int64)
+        self._pieces = _pieces.cut(shard, options.shuffle_row_drop_partitions)
+        self._shard_rows = int((shard[:, 2] - shard[:, 1]).sum()), -(-total // shards)
+        """In an epoch: of this shard, and of the largest."""
+        self._read = self._make_read(shard)
+        given = options.shard_seed if options.seed is None else options.seed
+        self._seed = secrets.randbits(63) if given is None else int(given)
+        self._passes = 0
+        self._lock = threading.Lock()
+        self._begin()
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        """Blocks and bytes read, the seconds that took, and hits of the disk cache."""
+        return dict(self._meter.sums())
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        with self._lock:
+            if self.stopped:
+                raise RuntimeError("this reader has stopped, as its `with` block ended. Read inside the block.")
+            if self._failure:
+                raise self._failure
+            while (item := next(self._in_hand, None)) is None:
+                try:
+                    self._in_hand = iter(next(self._work))
+                except StopIteration:
+                    self.last_row_consumed = True
+                    raise
+                except BaseException as error:
+                    # The pass is over, and a later call must not take that for the end of the rows.
+                    self._failure = error
+                    raise
+            return item
+
+    next = __next__
+
+    def reset(self) -> None:
+        """Starts over, once every item has been taken."""
+        if not self.last_row_consumed:
+            raise NotImplementedError("reset() was called in the middle of a pass. Finish it, or make a new reader.")
+        self._restart()
+
+    def stop(self) -> None:
+        with self._lock:
+            self.stopped, self._in_hand = True, iter(())
+            self._work.close()
+
+    def join(self) -> None:
+        """`stop` has already waited for the threads."""
+
+    def cleanup_cache(self) -> None:
+        """Removes this dataset's files from the disk cache."""
+        if self._shelf:
+            shutil.rmtree(self._shelf.folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _restart(self) -> None:
+        with self._lock:
+            self._work.close()
+            self._passes += 1
+            self._begin()
+
+    def _begin(self) -> None:
+        options, items, read = self._options, self._items, self._read
+        self._work: Generator[list[Any], None, None] = _pieces.worked(
+            self._pieces,
+            lambda piece, rng: items.make(read, piece, rng if options.shuffle_rows else None),
+            epochs=options.num_epochs,
+            shuffle=bool(options.shuffle_row_groups),
+            seed=int(self._rng(0).integers(2**63)),
+            threads=self._threads(),
+        )
+        self._in_hand: Iterator[Any] = iter(())
+        self._failure: BaseException | None = None
+        self.last_row_consumed = False
+
+    def _rng(self, use: int) -> np.random.Generator:
+        return random.generator([use, self._seed, self._options.cur_shard or 0, self._passes])
+
+    def _threads(self) -> int:
+        options = self._options
+        if options.reader_pool_type == "dummy":
+            return 0
+        # A user's function may wait on I/O. Our own work gains nothing from more threads than cores.
+        if options.transform_spec and options.transform_spec.func:
+            return options.workers_count
+        useful = max(host.share_of_cores(find_ranks(None, None)), self.dataset.store.concurrent_reads)
+        return min(options.workers_count, useful)
+
+    def _make_read(self, shard: np.ndarray) -> Read:
+        options, store, columns = self._options, self.dataset.store, self._items.columns
+        read, self._shelf = direct_read(store, columns, self._meter), None
+        if options.cache_type != "local-disk":
+            return read
+        if self.ngram:
+            shard = np.column_stack([shard[:, 0], np.zeros_like(shard[:, 0]), store.blocks.rows[shard[:, 0]]])
+        sizes = piece_bytes(store, shard)
+        kept = Shard(shard[sizes.cumsum() <= (options.cache_size_limit or np.inf)])
+        self._shelf = DiskShelf(options.cache_location, store, columns, options.cur_shard or 0)
+        self._shelf.check_room(kept, lambda _: int(sizes[: len(kept.pieces)].sum()), find_ranks(None, None).local_size)
+        return cached_read(read, kept, self._shelf, self._meter)

@@ -1,0 +1,193 @@
+"""`make_spark_converter`, over `spark_ml_data.make_converter`."""
+
+import atexit
+import contextlib
+import logging
+import os
+import secrets
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow.fs as pafs
+
+from spark_ml_data.converter import Converter, open_dataset
+from spark_ml_data.etl.api import make_converter
+from spark_ml_data.frameworks.ranks import find_ranks
+from spark_ml_data.order.options import whole_number
+from spark_ml_data.petastorm import _batches
+from spark_ml_data.petastorm.reader import Reader, make_batch_reader
+from spark_ml_data.schema.declared import one_of
+from spark_ml_data.stores.caches import delete_cache
+from spark_ml_data.stores.listing import kind_of, parquet_only, visible_files
+from spark_ml_data.stores.locations import Location, locate
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+logger = logging.getLogger("spark_ml_data")
+
+_CODECS = ("uncompressed", "bzip2", "gzip", "lz4", "snappy", "deflate", "zstd")
+# A cache goes when the process that wrote it ends, so no other process may come to rely on it.
+_OWNER = secrets.token_hex(8)
+_owned: dict[str, tuple[int, Location]] = {}
+_delete_handler: Callable[[str], object] | None = None
+
+
+class SparkDatasetConverter:
+    """Rows in Parquet that hand out loaders. It can be pickled and sent to each rank."""
+
+    PARENT_CACHE_DIR_URL_CONF = "petastorm.spark.converter.parentCacheDirUrl"
+
+    def __init__(self, cache_dir_url: str, file_urls: Sequence[str], dataset_size: int) -> None:
+        self.cache_dir_url, self.file_urls, self.dataset_size = cache_dir_url, list(file_urls), dataset_size
+        self._location = locate(cache_dir_url)
+        self._is_cache = False
+
+    def __len__(self) -> int:
+        """The rows of all shards together."""
+        return self.dataset_size
+
+    @contextlib.contextmanager
+    def make_torch_dataloader(
+        self,
+        batch_size: int = 32,
+        num_epochs: int | None = None,
+        workers_count: int | None = None,
+        shuffling_queue_capacity: int = 0,
+        data_loader_fn: Callable[..., Any] | None = None,
+        **petastorm_reader_kwargs: Any,
+    ) -> Iterator[Any]:
+        """A loader for a `with` block, endless unless `num_epochs` is given. Keywords go to `make_batch_reader`."""
+        from spark_ml_data.petastorm.pytorch import DataLoader
+
+        make = data_loader_fn or DataLoader
+        with self._reader(num_epochs, workers_count, petastorm_reader_kwargs) as reader:
+            yield make(reader=reader, batch_size=batch_size, shuffling_queue_capacity=shuffling_queue_capacity)
+
+    @contextlib.contextmanager
+    def make_tf_dataset(
+        self,
+        batch_size: int | None = None,
+        prefetch: int | None = None,
+        num_epochs: int | None = None,
+        workers_count: int | None = None,
+        shuffling_queue_capacity: int | None = None,
+        **petastorm_reader_kwargs: Any,
+    ) -> Iterator[Any]:
+        """As `make_torch_dataloader`, for a tf.data.Dataset of namedtuples."""
+        from spark_ml_data.petastorm.tf_utils import dataset_of, tf
+
+        size = 32 if batch_size is None else whole_number("batch_size", batch_size, least=1)
+        with self._reader(num_epochs, workers_count, petastorm_reader_kwargs) as reader:
+            dataset = dataset_of(reader, lambda: _batches.batches(reader, size, shuffling_queue_capacity or 0))
+            yield dataset.prefetch(tf.data.AUTOTUNE if prefetch is None else prefetch)
+
+    def delete(self) -> None:
+        """Removes the cache. A folder that was given as a URL is the user's own, and is refused."""
+        if not self._is_cache:
+            raise PermissionError(
+                f"{self.cache_dir_url} is not a cache that make_spark_converter wrote, so nothing was deleted. "
+                "Remove it yourself if you mean to."
+            )
+        _delete(self.cache_dir_url, self._location)
+
+    def _reader(self, num_epochs: int | None, workers_count: int | None, options: dict[str, Any]) -> Reader:
+        ranks, given = find_ranks(None, None), (options.get("cur_shard") or 0, options.get("shard_count") or 1)
+        if ranks.world_size > 1 and given != (ranks.rank, ranks.world_size):
+            warnings.warn(
+                f"this is rank {ranks.rank} of {ranks.world_size}, but it reads shard {given[0]} of {given[1]}. Unless "
+                f"that is meant, pass cur_shard={ranks.rank} and shard_count={ranks.world_size}.",
+                stacklevel=4,
+            )
+        workers = 4 if workers_count is None else workers_count
+        return make_batch_reader(self._location, num_epochs=num_epochs, workers_count=workers, **options)
+
+
+def make_spark_converter(
+    df: "DataFrame | str",
+    parquet_row_group_size_bytes: int = 32 * 2**20,
+    compression_codec: str | None = None,
+    dtype: str | None = "float32",
+) -> SparkDatasetConverter:
+    """A converter over a cache of a DataFrame, which lasts until this process ends, or over the Parquet at a URL.
+
+    Floats, lists of floats and ML vectors become `dtype`. The cache's writer chooses row groups and compression.
+    """
+    if isinstance(df, str | os.PathLike):
+        return _wrapped(open_dataset(df), os.fspath(df))
+    from spark_ml_data.etl.settings import setting
+    from spark_ml_data.etl.writing import as_frame
+
+    if dtype is not None:
+        one_of("dtype", dtype, ("float32", "float64"))
+    if compression_codec is not None and str(compression_codec).lower() not in _CODECS:
+        raise RuntimeError(f"compression_codec is {compression_codec!r}. Use None or one of: {', '.join(_CODECS)}.")
+    frame = _cast(as_frame(df), dtype)
+    cache = make_converter(frame, setting(frame.sparkSession, SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF) or None)
+    converter = _wrapped(cache, None)
+    converter._is_cache = True
+    _owned[converter.cache_dir_url] = os.getpid(), converter._location
+    return converter
+
+
+def register_delete_dir_handler(handler: Callable[[str], object] | None) -> None:
+    """Has `handler(url)` remove caches from now on. None restores the default."""
+    global _delete_handler
+    _delete_handler = handler
+
+
+def _cast(frame: "DataFrame", dtype: str | None) -> "DataFrame":
+    from pyspark.sql import types as T
+
+    from spark_ml_data.etl.columns import column
+
+    floats, wanted = T.FloatType | T.DoubleType, T.FloatType() if dtype == "float32" else T.DoubleType()
+    columns = []
+    for part in frame.schema:
+        values, type = column(part.name), part.dataType
+        if isinstance(type, T.UserDefinedType) and type.simpleString() == "vector":
+            from pyspark.ml.functions import vector_to_array
+            from pyspark.sql.functions import when
+
+            values = when(values.isNotNull(), vector_to_array(values, dtype or "float64"))
+        elif dtype and isinstance(type, floats):
+            values = values.cast(wanted)
+        elif dtype and isinstance(type, T.ArrayType) and isinstance(type.elementType, floats):
+            values = values.cast(T.ArrayType(wanted))
+        # The schema is part of a cache's key, so this note keeps other processes from reusing the cache.
+        columns.append(values.alias(part.name, metadata={**part.metadata, "petastorm_owner": _OWNER}))
+    return frame.select(*columns)
+
+
+def _wrapped(dataset: Converter, url: str | None) -> SparkDatasetConverter:
+    root = dataset._location
+    assert root is not None
+    url = url or _url(root)
+    is_folder = kind_of(root) == pafs.FileType.Directory
+    files = [_url(file.locate(root)) for file in parquet_only(root, visible_files(root))[0]] if is_folder else [url]
+    converter = SparkDatasetConverter(url, files, len(dataset))
+    converter._location = root
+    return converter
+
+
+def _url(location: Location) -> str:
+    return f"file://{location.path}" if location.is_local else location.url
+
+
+def _delete(url: str, location: Location) -> None:
+    if _delete_handler:
+        _delete_handler(url)
+    elif kind_of(location) != pafs.FileType.NotFound:
+        delete_cache(location)
+    _owned.pop(url, None)
+
+
+@atexit.register
+def _delete_owned() -> None:
+    for url, (pid, location) in list(_owned.items()):
+        try:
+            if pid == os.getpid():
+                _delete(url, location)
+        except Exception as error:
+            logger.warning("the cache %s was not removed: %s", url, error)
