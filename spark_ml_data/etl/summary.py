@@ -1,5 +1,6 @@
 """The table that ingest ends with."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -87,10 +88,14 @@ def class_notes(name: str, field: Field, classes: Mapping[str, int]) -> Iterator
     if field.names is not None:
         return
     spellings: dict[str, str] = {}
-    if twin := next((label for label in names if spellings.setdefault(label.casefold(), label) != label), None):
-        yield f"{name}: {spellings[twin.casefold()]!r} and {twin!r} are two classes. If they are one, spell them alike."
+    if twin := next((label for label in names if spellings.setdefault(_folded(label), label) != label), None):
+        yield f"{name}: {spellings[_folded(twin)]!r} and {twin!r} are two classes. If they are one, spell them alike."
     if all(label.isdecimal() and len(label) < 20 for label in names) and names != sorted(names, key=int):
         yield f"{name}: ids follow the order of the text, {listed(names)}. For another order, declare `names`."
+
+
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().replace("_", " ").strip(" .")
 
 
 def _line(config: Config, name: str, rows: int, seen: Mapping[str, Seen], counts: Sequence[Count]) -> list[str]:

@@ -61,6 +61,8 @@ def parse_yaml(data: bytes, *, where: str) -> Any:
         hint = ""
         if isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
             hint = " Indent with spaces, and put quotes around a pattern that holds a {name}."
+            if "\xa0".encode() in data:
+                hint += " The file has no-break spaces, as pasted text often does: replace them with spaces."
         raise ValueError(f"{place}: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise ValueError(f"{where} is not text ({str(error).splitlines()[0]}). Save it as UTF-8.") from None

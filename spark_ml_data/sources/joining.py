@@ -95,7 +95,7 @@ def join(
 
 
 def _shown(row: LabelRow) -> str:
-    return ", ".join(f"{part[:200]!r}" for part in row.key)
+    return ", ".join(f"{part[:200]!r}" for part in row.key) if any(row.key) else "a row with an empty key"
 
 
 def _no_file(source: Source, table: Labels, row: LabelRow) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from spark_ml_data.schema.facts import with_names
@@ -18,6 +18,7 @@ from spark_ml_data.sources.records import as_text, parse_json, read_records
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _WHOLE = re.compile(r"([-+]?\d{1,19})(\.0{0,2})?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_SPACED_GROUP = re.compile(r"(?<=\d)[ \xa0\u202f](?=\d{3}(\D|$))")
 _NO_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -52,7 +53,11 @@ def read_labels(source: Source, table: Labels, fields: Mapping[str, Field]) -> I
 def _table_rows(text: str, table: Labels, fields: Mapping[str, Field]) -> Iterator[LabelRow]:
     required = [origin for column in table.columns if column.required for origin in column.origins]
     classes = [column.name for column in table.columns if not column.required]
+    numbers = [origin for column in table.columns if column.read_as is float for origin in column.origins]
+    marks: dict[str, str] = {}
     for place, cells in read_records(text, [*table.key, *required], [] if required else classes, classes, table.header):
+        if table.decimal is None:
+            _note_marks((cells.get(name) for name in numbers), place, marks)
         key: tuple[str, ...] = ("",) * len(table.key)
         try:
             key = tuple(_text(cells.get(name)) or "" for name in table.key)
@@ -60,6 +65,15 @@ def _table_rows(text: str, table: Labels, fields: Mapping[str, Field]) -> Iterat
             yield LabelRow(key, place, {name: value for name, value in values.items() if value is not None})
         except ValueError as error:
             yield LabelRow(key, place, {}, str(error))
+
+
+def _note_marks(cells: Iterable[Any], place: str, marks: dict[str, str]) -> None:
+    """Beside decimal commas, 1.200 may be twelve hundred."""
+    for cell in cells:
+        if isinstance(cell, str) and (re.fullmatch(r"[-+]?\d+,\d+", text := cell.strip()) or _GROUPED.fullmatch(text)):
+            marks.setdefault("," if "," in text else ".", f"{text!r} ({place})")
+    if len(marks) > 1:
+        raise ValueError(f'it has both {marks[","]} and {marks["."]}. Set `decimal` to the decimal mark, "," or ".".')
 
 
 def _value(column: Column, cells: Mapping[str, Any], field: Field | None, table: Labels) -> Any:
@@ -77,7 +91,9 @@ def _value(column: Column, cells: Mapping[str, Any], field: Field | None, table:
         if None in corners:
             raise ValueError("a side of the box is empty. Give all four, or none for an image with no box.")
         x0, y0, x1, y1 = corners
-        return Drawn([checked_box(x0, y0, x1, y1, class_name(column.name, field, _text(given[4])))], None, table.exif)
+        return Drawn(
+            [checked_box(x0, y0, x1, y1, class_name(column.name, field, _typed(given[4], str, None)))], None, table.exif
+        )
     except ValueError as error:
         raise ValueError(f"column {', '.join(map(repr, column.origins))}: {error}") from None
 
@@ -111,14 +127,15 @@ def _text(cell: Any) -> str | None:
 def _typed(cell: Any, type: type, decimal: str | None) -> Any:
     text = _text(cell)
     if text is None or type is str:
-        return text
+        # Text that was pasted from a page has no-break spaces, which would make a second class that looks the same.
+        return text and text.replace("\xa0", " ")
     if text.lower() in _NO_NUMBER:
         return None
     if type is bool:
         if text.lower() not in _TRUTHS:
             raise ValueError(f"{text!r:.60} is not true, false, yes, no, 1 or 0. Correct it, or its `type`.")
         return _TRUTHS[text.lower()]
-    plain = text.replace("\u2212", "-")
+    plain = _SPACED_GROUP.sub("", text.replace("\u2212", "-"))
     if isinstance(cell, str):
         if decimal is None and "," in plain and _GROUPED.fullmatch(plain):
             raise ValueError(f'the comma in {text!r} may mark decimals or thousands. Set `decimal` to "," or ".".')
@@ -153,7 +170,7 @@ def _coco_rows(document: Any, table: Labels, fields: Mapping[str, Field]) -> Ite
     name = table.columns[0].name
     try:
         images, categories = _by_id(document["images"], "image"), _by_id(document["categories"], "category")
-        labels = {key: _text(category["name"]) for key, category in categories.items()}
+        labels = {key: _typed(category["name"], str, None) for key, category in categories.items()}
         found = defaultdict(list)
         for annotation in document["annotations"]:
             if _text(annotation["image_id"]) not in images:
@@ -194,7 +211,8 @@ def _coco_value(
     for annotation in annotations:
         at, bbox = f"annotation {annotation.get('id')!r}", annotation.get("bbox")
         if (label := class_name(name, field, labels.get(_text(annotation["category_id"])))) is None:
-            raise ValueError(f"{at} has the category {annotation['category_id']!r}, which `categories` lacks. Add it.")
+            category = annotation["category_id"]
+            raise ValueError(f"{at} has the category {category!r}, which `categories` does not name. Add it.")
         classes.add(label)
         if field.kind is Kind.BOXES:
             sides = [_typed(side, float, None) for side in bbox] if isinstance(bbox, list) else []

@@ -27,7 +27,7 @@ def mapping(
 ) -> dict[str, Any]:
     if not isinstance(value, Mapping) or not value:
         found = f"is {value!r:.60}" if value else "is empty"
-        wanted = f"the keys {', '.join(required)}" if required else "lines of the form `name: ...`"
+        wanted = " and ".join(f"`{key}:`" for key in required) if required else "lines of the form `name: ...`"
         raise ValueError(f"{where} {found}. Give it {wanted}.")
     items = {str(key): item for key, item in value.items()}
     if len(items) < len(value):

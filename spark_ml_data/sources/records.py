@@ -13,6 +13,7 @@ from spark_ml_data.sources.patterns import normal
 
 _DELIMITERS = ",;\t| "
 _LINES_ABOVE_HEADER = 100
+_JSON_START = re.compile(r'^[ \t]*(\[\s*)?\{\s*"[^"]', re.MULTILINE)
 
 
 class Record(NamedTuple):
@@ -52,7 +53,9 @@ def read_records(
 ) -> Iterator[Record]:
     """The file must have all of `required` and, unless that is empty, one of `any_of`."""
     wanted = _Wanted(required, any_of, optional)
-    is_json = re.match(r'\s*(\[\s*)?\{\s*["}]', text)
+    if not text.strip():
+        raise ValueError("it is empty. Save the labels in it, or correct the path.")
+    is_json = _JSON_START.search(text, 0, 4096)
     return _json_records(text, wanted) if is_json else _delimited_records(text, wanted, header)
 
 

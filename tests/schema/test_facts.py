@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from spark_ml_data.schema.facts import merge_fields, with_seen
+from spark_ml_data.schema.facts import merge_fields, with_names, with_seen
 from spark_ml_data.schema.fields import Codec, Field, Kind
 
 IMAGE = Field(kind=Kind.IMAGE)
@@ -38,3 +38,17 @@ def test_merging_equals_seeing_all_the_values_at_once():
 def test_a_conflict_names_the_field_and_the_option(option, value):
     with pytest.raises(ValueError, match=f"'left' has {option} .* and {value} in the other"):
         merge_fields("left", IMAGE, replace(IMAGE, **{option: value}))
+
+
+def test_recorded_names_merge_sorted_and_declared_ones_keep_their_order():
+    plain = Field(kind=Kind.CLASS)
+    seen = Field.from_metadata(with_names("x", plain, ["dog", "cat"]).to_metadata())
+    merged = merge_fields("x", seen, with_names("x", plain, ["ant"]))
+    assert with_names("x", merged, ["bee"]).names == ("ant", "bee", "cat", "dog")
+    declared, longer = replace(plain, names=("dog", "cat")), replace(plain, names=("dog", "cat", "ant"))
+    for a, b, expected in [(seen, declared, declared), (plain, declared, declared), (declared, longer, longer)]:
+        assert merge_fields("x", a, b).to_metadata() == merge_fields("x", b, a).to_metadata() == expected.to_metadata()
+    with pytest.raises(ValueError, match="the class 'ant', which is not among its names"):
+        merge_fields("x", merged, declared)
+    with pytest.raises(ValueError, match="gives the id 0 to 'dog' in one dataset and to 'cat' in the other"):
+        merge_fields("x", declared, replace(plain, names=("cat", "dog")))

@@ -252,3 +252,22 @@ def test_sizes_past_the_limit_are_refused_from_the_header_alone():
     for data in (png_of(20000, 20000, 8, 2, b""), png_of(70000, 1, 8, 0, b""), b"Pf\n60000 60000\n-1\n", jpeg, array):
         with pytest.raises(CellError, match="past the limit"):
             open_cell(data, IMAGE)
+
+
+def test_every_png_of_the_suite_has_the_colours_that_opencv_reads(samples):
+    import cv2
+
+    paths = sorted((samples / "images/pngsuite").glob("*.png"))
+    assert len(paths) > 60
+    for path in paths:
+        expected = cv2.imread(str(path), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)[..., ::-1].transpose(2, 0, 1)
+        np.testing.assert_array_equal(read(path.read_bytes(), IMAGE), expected, err_msg=path.name, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_progressive_jpeg_gives_the_pixels_of_a_plain_one(mode):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(24, 40, 3), dtype=np.uint8)).convert(mode)
+    plain, progressive = io.BytesIO(), io.BytesIO()
+    image.save(plain, "JPEG")
+    image.save(progressive, "JPEG", progressive=True)
+    np.testing.assert_array_equal(read(progressive.getvalue(), IMAGE), read(plain.getvalue(), IMAGE))

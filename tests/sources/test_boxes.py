@@ -85,7 +85,7 @@ def test_boxes_stay_on_their_object_whichever_way_up_they_were_drawn(read, orien
         (one_box([0, 0, 4, 4], (96, 64)), r"a.jpg under .* drawn on 64 x 96 pixels .* it has 32 x 48"),
         (one_box([50, 0, 60, 4]), "a.jpg under .* lies outside its 32 x 48 pixels"),
         (one_box([8, 0, 4, 4]), r"image 1: annotation None has the bbox \[8, 0, -4, 4\]"),
-        (coco(categories=[]), "annotation 5 has the category 3, which `categories` lacks"),
+        (coco(categories=[]), "annotation 5 has the category 3, which `categories` does not name"),
         (coco(images=[{"id": 2, "file_name": "b.jpg"}]), "annotation 5 is of the image 1, which `images` does not"),
         (coco(images=[{"id": 1, "file_name": "gone.jpg"}]), "c.json, image 1: 'gone.jpg' has no file"),
         (coco(images=[{"id": 1, "file_name": name} for name in "ab"]), "the image id 1 is used twice"),

@@ -82,6 +82,7 @@ def test_sources_can_share_settings_by_a_merge_key(load):
         ('"left/{frame}.png"', "{frame}.png", "line 9.*put quotes around a pattern"),
         ('"left/{frame}.png"', "{frame}", "field 'left' is .* not a path. Write it in quotes"),
         ("    root", "\troot", "Indent with spaces"),
+        ("root: data", "root:\xa0data", "no-break spaces"),
         ("optional: true", "optional: yes", "Write true or false"),
         ('"left/{frame}.png"', "{path: a.png, optional: true}", "every file is optional"),
         ("{frame}", "{id}", "'id' clashes with the built-in 'id'. Rename it"),
