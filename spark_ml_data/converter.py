@@ -22,6 +22,8 @@ from spark_ml_data.stores.opening import open_store
 from spark_ml_data.stores.union import Union
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from spark_ml_data.loader.loader import Loader
 
 _SOURCES_SHOWN = 20
@@ -99,6 +101,14 @@ class Converter:
                 )
         return parts
 
+    def preview(
+        self, *, sources: Iterable[str] | None = None, rows: int = 4, height: int = 128, seed: int = 0
+    ) -> "Image":
+        """A contact sheet of so many rows of each source, as one Pillow image, which a notebook shows."""
+        from spark_ml_data.reports.sheets import contact_sheets
+
+        return contact_sheets(self._store, sources=sources, rows=rows, height=height, seed=seed)
+
     def delete(self) -> None:
         """Removes a cache that `make_converter` wrote. Anything else is refused with a PermissionError."""
         if self._location is None:
@@ -112,7 +122,9 @@ class Converter:
     def __repr__(self) -> str:
         sources = [f"{name}: {rows:,}" for name, rows in self.sources.items()]
         shown = ", ".join(sources[:_SOURCES_SHOWN] + ["..."] * (len(sources) > _SOURCES_SHOWN))
-        return f"<Converter {self.url}: {len(self):,} rows, {len(self.schema)} columns, sources {{{shown}}}>"
+        text = f"<Converter {self.url}: {len(self):,} rows, {len(self.schema)} columns, sources {{{shown}}}>"
+        # A terminal obeys the control characters in a source's name.
+        return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
     def _repr_html_(self) -> str:
         sources = [(name, f"{rows:,}") for name, rows in self.sources.items()]
@@ -131,6 +143,8 @@ def _summary(column: pa.Field) -> tuple[str, str]:
     if field is None:
         return str(column.type), ""
     shape = " x ".join(map(str, field.shape)) if field.shape else "varies" if field.ragged else ""
+    if field.names is not None:
+        return f"{field.kind} ({len(field.names):,} name{'s' * (len(field.names) != 1)})", shape
     return f"{field.kind} ({field.dtype or column.type})", shape
 
 

@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 
 from spark_ml_data.stores.footers import Footer
 
-_NOTHING_KNOWN = pc.scalar(True)
-
 
 def equal_to(values: Mapping[str, pa.Scalar]) -> pc.Expression:
-    known = _NOTHING_KNOWN
+    known = pc.scalar(True)
     for name, value in values.items():
         known &= pc.field(name) == value if value.is_valid else pc.field(name).is_null()
     return known
@@ -22,7 +20,7 @@ def equal_to(values: Mapping[str, pa.Scalar]) -> pc.Expression:
 
 def between_extremes(footer: Footer, group: int, columns: Iterable[pa.Field]) -> pc.Expression:
     """What statistics prove of every row of a row group."""
-    known = _NOTHING_KNOWN
+    known = pc.scalar(True)
     metadata = footer.metadata.row_group(group)
     for column in columns:
         type, reference = column.type, pc.field(column.name)

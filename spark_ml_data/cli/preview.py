@@ -1,0 +1,41 @@
+"""spark-ml-data preview"""
+
+import argparse
+from pathlib import Path
+
+from spark_ml_data.cli import dataset
+
+_FORMATS = (".png", ".jpg", ".jpeg")
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Draw a contact sheet of each source, to see that labels were read rightly: disparity and depth in colour "
+        "(near is red, unknown is black), masks over the first image, boxes on it, and classes in the captions."
+    )
+    parser.epilog = "example: spark-ml-data preview data/stereo --sources kitti eth3d --rows 8 --output look.png"
+    dataset.add_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", type=_picture, default="preview.png", metavar="FILE", help="default: %(default)s"
+    )
+    parser.add_argument("--sources", nargs="+", action="extend", metavar="NAME", help="default: the first 20")
+    parser.add_argument("--rows", type=int, default=4, metavar="N", help="of each source (default: %(default)s)")
+    parser.add_argument("--height", type=int, default=128, metavar="PIXELS", help="of a picture (default: %(default)s)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="another number shows other rows")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from spark_ml_data.reports.sheets import contact_sheets
+
+    options = {name: getattr(arguments, name) for name in ("sources", "rows", "height", "seed")}
+    sheets = contact_sheets(dataset.opened(arguments), **options)
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    sheets.save(arguments.output)
+    print(f"Wrote {arguments.output}")
+
+
+def _picture(text: str) -> Path:
+    if "://" in text or Path(text).suffix.lower() not in _FORMATS:
+        raise argparse.ArgumentTypeError(f"{text!r} must be a local file whose name ends in .png or .jpg.")
+    return Path(text).expanduser()

@@ -1,0 +1,124 @@
+"""Reads every block and decodes every cell, to find the rows at which a loader would stop."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spark_ml_data.reports.cells import FieldColumn, field_columns
+from spark_ml_data.schema.cells import CellError
+from spark_ml_data.schema.fields import Kind
+from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.columns import is_list
+
+
+@dataclass(frozen=True)
+class Damage:
+    place: str
+    id: str | None
+    field: str | None
+    """None if the row's block cannot be read at all."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One block."""
+
+    rows: int
+    cells: int
+    damaged_rows: int
+    damage: list[Damage]
+
+
+def verify(store: Store, *, threads: int) -> Iterator[Checked]:
+    """Each block in stored order, with only a few in memory at a time."""
+    fields = field_columns(store.schema)
+    pending: deque[Future[Checked]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for block in range(len(store.blocks)):
+            pending.append(pool.submit(_check, store, block, fields))
+            if len(pending) >= 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _check(store: Store, block: int, fields: Sequence[FieldColumn]) -> Checked:
+    rows, place = int(store.blocks.rows[block]), store.describe(block)
+    try:
+        table = store.read(block, 0, rows, store.schema.names)
+        table.validate(full=True)
+    except PermissionError:  # It says nothing of the data, and would be listed for every block.
+        raise
+    except (OSError, ValueError) as error:
+        ids = _readable_ids(store, block)
+        if ids is None:
+            return Checked(rows, 0, rows, [Damage(f"all {rows:,} rows of {place}", None, None, str(error))])
+        damage = [Damage(f"row {row} of {place}", id, None, str(error)) for row, id in enumerate(ids)]
+        return Checked(rows, 0, rows, damage)
+
+    found = sorted((row, field.name, reason) for field in fields for row, reason in _faults(table, field))
+    ids = _ids(table) if found and "id" in table.column_names else [None] * (rows if found else 0)
+    damage = [Damage(f"row {row} of {place}", ids[row], name, reason) for row, name, reason in found]
+    cells = sum(rows - field.values(table).null_count for field in fields if field.has_pixels)
+    return Checked(rows, cells, len({row for row, _, _ in found}), damage)
+
+
+def _ids(table: pa.Table) -> list[str | None]:
+    return [None if id is None else str(id) for id in table["id"].to_pylist()]
+
+
+def _readable_ids(store: Store, block: int) -> list[str | None] | None:
+    """Damage is often in one column, and leaves the ids whole."""
+    try:
+        return _ids(store.read(block, 0, int(store.blocks.rows[block]), ["id"])) if "id" in store.schema.names else None
+    except (OSError, ValueError):
+        return None
+
+
+def _faults(table: pa.Table, column: FieldColumn) -> Iterator[tuple[int, str]]:
+    if column.has_pixels:
+        yield from _cell_faults(table, column)
+    elif column.field.kind is Kind.ARRAY:
+        yield from _shape_faults(column.values(table), column.field.shape or ())
+    elif column.field.kind is Kind.CLASS and column.field.names is not None:
+        values = column.values(table)
+        if pa.types.is_string(values.type):
+            unknown = pc.and_(values.is_valid(), pc.invert(pc.is_in(values, pa.array(column.field.names, pa.string()))))
+            for row in np.flatnonzero(unknown.to_numpy()).tolist():
+                yield row, f"the class {values[row].as_py()!r} is not among the field's names"
+
+
+def _cell_faults(table: pa.Table, column: FieldColumn) -> Iterator[tuple[int, str]]:
+    shape = column.field.shape
+    for row in range(len(table)):
+        try:
+            pixels = column.pixels(table, row)
+        except CellError as error:
+            yield row, str(error)
+            continue
+        if pixels is not None and shape and pixels.shape[-2:] != shape:
+            yield row, f"its size is {pixels.shape[-2:]}, but all were taken to be {shape}. Declare the field ragged."
+
+
+def _shape_faults(values: pa.ChunkedArray, shape: tuple[int, ...]) -> Iterator[tuple[int, str]]:
+    if not shape:
+        return
+    items, owners = values.combine_chunks(), np.arange(len(values))
+    present = values.is_valid().to_numpy()
+    counts = np.ones(len(values), np.int64)
+    while is_list(items.type):
+        lengths = pc.list_value_length(items).fill_null(0).to_numpy()
+        counts = np.bincount(owners, lengths, len(values)).astype(np.int64)
+        items = items.flatten()
+        owners = np.repeat(owners, lengths) if is_list(items.type) else owners
+    for row in np.flatnonzero(present & (counts != np.prod(shape))).tolist():
+        yield (
+            row,
+            f"it has {counts[row]:,} numbers, but all were taken to be of shape {shape}. Declare the field ragged.",
+        )
