@@ -1,0 +1,65 @@
+"""Elastic Horovod: a state that commits and restores loaders along with the model."""
+
+from typing import Any
+
+from spark_ml_data.loader.loader import Loader
+
+try:
+    import horovod.torch as hvd
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("ElasticState needs Horovod and torch. Install the `horovod` extra.") from error
+
+
+class ElasticState(hvd.elastic.TorchState):
+    """`hvd.elastic.TorchState`, whose keyword arguments may be loaders.
+
+    A loader's position counts the batches handed out, so commit after the optimizer's step on the latest one.
+    """
+
+    def __init__(self, model: Any = None, optimizer: Any = None, **values: Any) -> None:
+        loaders = {name: value for name, value in values.items() if isinstance(value, Loader)}
+        for name, loader in loaders.items():
+            _check(name, loader)
+        super().__init__(model, optimizer, **{name: value for name, value in values.items() if name not in loaders})
+        vars(self).update(loaders)
+        self._loader_names = list(loaders)
+        self._committed = self._positions()
+
+    def save(self) -> None:
+        super().save()
+        self._committed = self._positions()
+
+    def restore(self) -> None:
+        super().restore()
+        self._go_to(self._committed)
+
+    def sync(self) -> None:
+        super().sync()
+        self._go_to(hvd.broadcast_object(self._positions(), name="spark_ml_data.positions"))
+
+    def reset(self) -> None:
+        # When a host only leaves, Horovod neither restores nor syncs. The loader would take its interrupted loop
+        # for a `break`, and skip the rest of the epoch.
+        super().reset()
+        self._go_to(self._positions())
+
+    def _positions(self) -> dict[str, dict[str, Any]]:
+        return {name: getattr(self, name).state_dict() for name in self._loader_names}
+
+    def _go_to(self, positions: dict[str, dict[str, Any]]) -> None:
+        for name, position in positions.items():
+            getattr(self, name).load_state_dict(position)
+
+
+def _check(name: str, loader: Loader) -> None:
+    options = loader._options
+    if options.rank is not None or options.world_size is not None:
+        raise ValueError(
+            f"the loader {name!r} was given rank={options.rank} and world_size={options.world_size}, which go stale "
+            "when Horovod renumbers its ranks. Leave both out."
+        )
+    if not options.equal_steps:
+        raise ValueError(
+            f"the loader {name!r} has equal_steps=False, so one rank may wait for a commit that another never makes. "
+            "Leave it out."
+        )

@@ -1,0 +1,50 @@
+"""Ranks that die, leave and join, under the real horovodrun and torchrun."""
+
+import sys
+
+import pytest
+import torch
+
+from tests.frameworks import recipes
+from tests.frameworks.recipes import BIN, LOOPBACK
+from tests.loader.tables import numbers
+
+
+@pytest.mark.slow
+def test_each_row_is_committed_once_as_horovod_ranks_die_leave_and_join(tmp_path):
+    recipes.prepare(tmp_path, "elastic.py")
+    (tmp_path / "network.py").write_text("from tests.frameworks.counting import Resizing as Network\n")
+    # Horovod bans a failed rank's whole host, and takes these two names for two hosts that need no ssh.
+    (tmp_path / "hosts").write_text("localhost:1\n")
+    script = tmp_path / "hosts.sh"
+    # The first host to be listed gets rank 0, so the second appears a moment later.
+    script.write_text("#!/bin/sh\ncat hosts\n[ -e listed ] || { touch listed; echo 127.0.0.1:2 >> hosts; }\n")
+    script.chmod(0o755)
+    options = ["-np", "3", "--min-np", "1", "--host-discovery-script", script, "--network-interface", LOOPBACK]
+    command = [BIN / "horovodrun", *options, sys.executable, "elastic.py"]
+    # Five steps after a commit.
+    output = recipes.run(tmp_path, *command, KILL_AT="rank 0 of 3, step 16", HOROVOD_GLOO_TIMEOUT_SECONDS="120")
+    assert (tmp_path / "sizes").read_text() == "[2, 1, 2]", output
+    recipes.assert_trained(torch.load(tmp_path / "weights.pt"))
+
+
+@pytest.mark.slow
+def test_a_killed_torchrun_job_goes_on_with_more_ranks(tmp_path):
+    def torchrun(ranks, **options):
+        rendezvous = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+        recipes.run(tmp_path, BIN / "torchrun", "--nproc-per-node", str(ranks), *rendezvous, "resume.py", **options)
+        return torch.load(tmp_path / "last.pt")["network"]
+
+    recipes.prepare(tmp_path, "resume.py")
+    # An epoch has 37 steps, so the last checkpoint is from step 10 of the second.
+    counts = torchrun(2, succeeds=False, KILL_AT="rank 1 of 2, step 53")["counts"].round()
+    assert counts.long().bincount().tolist() == [0, recipes.ROWS - 10 * 64, 10 * 64]
+    recipes.assert_trained(torchrun(3))
+
+
+@pytest.mark.parametrize("options", [{"rank": 0, "world_size": 2}, {"equal_steps": False}])
+def test_a_loader_that_cannot_follow_an_elastic_job_is_refused(options):
+    from spark_ml_data.frameworks.horovod import ElasticState
+
+    with pytest.raises(ValueError, match=f"'training' .*{next(iter(options))}=.*Leave"):
+        ElasticState(training=numbers(8).dataloader(2, **options))
