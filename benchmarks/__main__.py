@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from benchmarks import s3, stereo, tabular
+from benchmarks import files, long_runs, recordio, s3, stereo, tabular
 
 BENCHMARKS = {
     "ingest": stereo.ingest,
@@ -13,6 +13,13 @@ BENCHMARKS = {
     "embeddings": tabular.embeddings,
     "delta": tabular.delta,
     "s3": s3.latency,
+    "device": long_runs.device_cache,
+    "waiting": long_runs.waiting,
+    "resuming": long_runs.resuming,
+    "jpeg": files.jpeg,
+    "npy": files.npy,
+    "recordio": recordio.records,
+    "gpu": long_runs.gpu,
 }
 
 

@@ -2,5 +2,23 @@
 
 from spark_ml_data.converter import Converter, open_dataset, union
 from spark_ml_data.etl.api import ingest, make_converter, read_sources, write_dataset
+from spark_ml_data.etl.cassandra import write_cassandra
+from spark_ml_data.etl.recordio import write_recordio
+from spark_ml_data.stores.cassandra.opening import open_cassandra
+from spark_ml_data.stores.files import open_files
+from spark_ml_data.stores.recordio.opening import open_recordio
 
-__all__ = ["Converter", "ingest", "make_converter", "open_dataset", "read_sources", "union", "write_dataset"]
+__all__ = [
+    "Converter",
+    "ingest",
+    "make_converter",
+    "open_cassandra",
+    "open_dataset",
+    "open_files",
+    "open_recordio",
+    "read_sources",
+    "union",
+    "write_cassandra",
+    "write_dataset",
+    "write_recordio",
+]

@@ -28,3 +28,15 @@ def s3(tmp_path_factory):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     with s3_server(tmp_path_factory.mktemp("s3")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def cassandra(tmp_path_factory):
+    """A real Cassandra on loopback."""
+    from tests.cassandra_server import cassandra_server, find_jars
+
+    if find_jars() is None:
+        reason = "no Cassandra; run `python build.py test` with Maven installed, or set SPARK_ML_DATA_CASSANDRA_JARS"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with cassandra_server(tmp_path_factory.mktemp("cassandra")) as server:
+        yield server

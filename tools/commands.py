@@ -42,7 +42,8 @@ def test(quick: bool, pytest_arguments: Sequence[str]) -> None:
     if quick:
         parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS])
     else:
-        parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS, parts.SEAWEEDFS, parts.HOROVOD], needs=[system.JDK])
+        real = [parts.SEAWEEDFS, parts.CASSANDRA, parts.PETASTORM, parts.HOROVOD]
+        parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS, *real], needs=[system.JDK])
     checks = {
         "ruff check": ["ruff", "check", "."],
         "ruff format": ["ruff", "format", "--check", "."],
@@ -61,9 +62,11 @@ def test(quick: bool, pytest_arguments: Sequence[str]) -> None:
 
 
 def bench(arguments: Sequence[str]) -> None:
-    # The S3 server needs micromamba, which the other benchmarks should not ask for.
+    # The servers need micromamba and Maven, which the other benchmarks should not ask for.
     names = [argument for argument in arguments if argument[:1].isalpha()]
-    server = [parts.SEAWEEDFS] if "s3" in names or not (names or "--list" in arguments) else []
+    everything = not (names or "--list" in arguments)
+    servers = {"s3": parts.SEAWEEDFS, "cassandra": parts.CASSANDRA}
+    server = [part for name, part in servers.items() if everything or name in names]
     parts.prepare([parts.ALL_EXTRAS, parts.BENCH_TOOLS, parts.PETASTORM, *server], needs=[system.JDK])
     run(PYTHON, "-m", "benchmarks", *arguments, env=LOOPBACK)
 

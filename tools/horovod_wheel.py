@@ -1,8 +1,10 @@
 """Builds Horovod for the torch in .venv/, and keeps the wheel for every later clone."""
 
 import os
+import shutil
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 from tools.shell import PYTHON, BuildError, evaluate, run, say, user_cache
@@ -35,10 +37,11 @@ def wheel() -> Path:
     if not any(folder.glob("*.whl")):
         say(f"Compiling Horovod {VERSION}. This takes minutes, once: the wheel is kept in {folder}")
         folder.mkdir(parents=True, exist_ok=True)
-        # Inside the cache, so that the wheel appears there by a rename, whole or not at all.
-        with tempfile.TemporaryDirectory(dir=folder) as work:
+        # Not inside that folder: a path with the "+" of torch's version puts the extension in the wrong place.
+        with tempfile.TemporaryDirectory() as work:
             built = _compile(Path(work))
-            built.replace(folder / built.name)
+            # By a rename, so that the wheel appears whole or not at all.
+            Path(shutil.copy(built, folder / f"{os.getpid()}.partial")).replace(folder / built.name)
     return next(folder.glob("*.whl"))
 
 
@@ -63,4 +66,8 @@ def _compile(work: Path) -> Path:
     jobs = min(os.cpu_count() or 1, 8)
     env = {f"HOROVOD_{switch}": "1" for switch in SWITCHES} | {"MAKEFLAGS": f"-j{jobs}"}
     run(PYTHON, "-m", "pip", "wheel", *options, "--wheel-dir", work, source, cwd=work, env=env)
-    return next(work.glob("*.whl"))
+    built = next(work.glob("*.whl"))
+    with zipfile.ZipFile(built) as archive:
+        if not any(name.startswith("horovod/torch/mpi_lib") for name in archive.namelist()):
+            raise BuildError(f"Horovod built in {work} lacks its torch extension. Set TMPDIR to a plain path.")
+    return built

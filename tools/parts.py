@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools import horovod_wheel, system
+from tools import cassandra, horovod_wheel, system
 from tools.shell import PYTHON, ROOT, VENV, evaluate, run, say
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
@@ -107,6 +107,12 @@ HOROVOD = Part(
 )
 PETASTORM = Part(name="petastorm", install=_install_petastorm, inputs=[PETASTORM_REQUIREMENTS, sys.version, str(ROOT)])
 SEAWEEDFS = _conda("seaweedfs", "4.18")  # a real S3 server
+CASSANDRA = Part(
+    name="cassandra",
+    install=cassandra.install,
+    inputs=[cassandra.POM],
+    needs=[system.JDK, system.MAVEN, system.OPENSSL],
+)
 TEST_TOOLS = _group("test")
 BENCH_TOOLS = _group("bench")
 DIST_TOOLS = _group("dist")

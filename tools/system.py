@@ -97,6 +97,8 @@ COMPILER = SystemPart(
     "a C++20 compiler", _compiler_fault, {"apt-get": "g++", "dnf": "gcc-c++"}, "xcode-select --install, or GCC 10+"
 )
 MAKE = SystemPart("make", _on_path("make"), {"apt-get": "make", "dnf": "make"}, "xcode-select --install, or GNU Make")
+MAVEN = SystemPart("Maven", _on_path("mvn"), dict.fromkeys(MANAGERS, "maven"), "https://maven.apache.org/install.html")
+OPENSSL = SystemPart("OpenSSL", _on_path("openssl"), dict.fromkeys(MANAGERS, "openssl"), "your system's package")
 MICROMAMBA = SystemPart(
     "micromamba",
     _on_path("micromamba"),

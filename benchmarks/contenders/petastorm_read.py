@@ -1,15 +1,16 @@
 """petastorm's readers and torch loaders."""
 
+import itertools
 from collections.abc import Generator
 from typing import Any
 
 import numpy as np
 from petastorm import TransformSpec, make_batch_reader, make_reader
-from petastorm.pytorch import BatchedDataLoader, DataLoader
+from petastorm.pytorch import BatchedDataLoader, DataLoader, InMemBatchedDataLoader
 
 from benchmarks.contenders import stereo_files as files
 from benchmarks.contenders import tabular_rows
-from benchmarks.contenders.timing import Batch, race
+from benchmarks.contenders.timing import Batch, after_first_epoch, race
 
 POOLS = [("thread", 1), ("thread", 2), ("thread", 4), ("process", 2)]
 
@@ -49,3 +50,11 @@ def tabular(table: str, repeats: int) -> dict[str, Any]:
     settings = [{"pool": pool, "workers": workers, "queue": 0} for pool, workers in POOLS]
     settings.append({"pool": "thread", "workers": 2, "queue": 50_000})
     return race(epoch, settings, key="id", repeats=repeats, trial_batches=500, describe=tabular_rows.describe)
+
+
+def in_memory(table: str, rows: int, repeats: int) -> dict[str, Any]:
+    with make_batch_reader(f"file://{table}", workers_count=2) as reader:
+        options = {"num_epochs": 1 + repeats, "rows_capacity": rows, "shuffle": True}
+        batches = iter(InMemBatchedDataLoader(reader, tabular_rows.BATCH_SIZE, **options))
+        steps = -(-rows // tabular_rows.BATCH_SIZE)
+        return after_first_epoch(lambda: itertools.islice(batches, steps), key="id", repeats=repeats)

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -40,6 +40,16 @@ def race(
     runs = [timed(best, None) for _ in range(repeats)]
     rate = statistics.median(rate for rate, _, _ in runs)
     return {"rate": rate, "rows": runs[0][1], "setting": best, "batch": describe(runs[0][2])}
+
+
+def after_first_epoch(epoch: Callable[[], Iterable[Batch]], *, key: str, repeats: int) -> dict[str, Any]:
+    """The median rate of an open loader's epochs, but for the first, which fills its cache."""
+    rates = []
+    for _ in range(1 + repeats):
+        began = time.perf_counter()
+        rows = sum(len(batch[key]) for batch in epoch())
+        rates.append(rows / (time.perf_counter() - began))
+    return {"rate": statistics.median(rates[1:]), "rows": rows}
 
 
 def layout(batch: Batch, names: Sequence[str]) -> dict[str, str]:

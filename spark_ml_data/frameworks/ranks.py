@@ -1,5 +1,6 @@
 """Which rank this process is, from an initialised framework or from its launcher."""
 
+import json
 import os
 import sys
 from dataclasses import dataclass, replace
@@ -34,13 +35,17 @@ _LAUNCHERS = (
         "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", True
     ),
     _Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", True),
+    *(
+        _Launcher("PADDLE_TRAINER_ID", count, "PADDLE_LOCAL_RANK", "PADDLE_LOCAL_SIZE")
+        for count in ("PADDLE_TRAINERS_NUM", "PADDLE_TRAINERS", "TRAINERS")
+    ),
     _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE", True),
 )
 
 
 def find_ranks(rank: int | None, world_size: int | None) -> Ranks:
     """This process's place, where given values win."""
-    launched = _from_launcher()
+    launched = _from_launcher() or _from_tf_config()
     found = _from_horovod(launched) or _from_torch(launched) or launched or _from_barrier_task() or Ranks()
     size = found.world_size if world_size is None else world_size
     if rank is None:
@@ -82,12 +87,24 @@ def _from_launcher() -> Ranks | None:
     return None
 
 
+def _from_tf_config() -> Ranks | None:
+    config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+    cluster, task = config.get("cluster", {}), config.get("task", {})
+    if task.get("type") not in ("chief", "worker"):
+        return None
+    chiefs = cluster.get("chief", [])
+    return _among([*chiefs, *cluster.get("worker", [])], int(task["index"]) + len(chiefs) * (task["type"] == "worker"))
+
+
 def _from_barrier_task() -> Ranks | None:
     spark = sys.modules.get("pyspark.taskcontext")
     if spark is None or not isinstance(task := spark.TaskContext.get(), spark.BarrierTaskContext):
         return None
-    hosts = [info.address.rpartition(":")[0] for info in task.getTaskInfos()]
-    rank = task.partitionId()
+    return _among([info.address for info in task.getTaskInfos()], task.partitionId())
+
+
+def _among(addresses: list[str], rank: int) -> Ranks:
+    hosts = [address.rpartition(":")[0] for address in addresses]
     return Ranks(rank, len(hosts), hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]))
 
 

@@ -80,13 +80,17 @@ class TorchTarget(Target):
     def __init__(self, device: torch.device, *, resident: bool, dtypes: Mapping[str, str], floats: str | None) -> None:
         self._device = device
         self._moves = device.type != "cpu"
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream: torch.cuda.Stream | None = None
         self._bfloat16 = {key for key, name in dtypes.items() if name == "bfloat16"}
         self._all_bfloat16 = floats == "bfloat16"
         if resident:
             self.memory = DeviceMemory(device)
-        elif self._stream is not None:
+        elif device.type == "cuda":
             self.memory = PinnedMemory()
+
+    def open(self) -> None:
+        if self._device.type == "cuda" and self._stream is None:
+            self._stream = torch.cuda.Stream(self._device)
 
     def prepare_thread(self) -> None:
         if self._stream is not None:
@@ -116,7 +120,7 @@ class TorchTarget(Target):
         return sent
 
     def free_bytes(self) -> int | None:
-        if self._stream is None:
+        if self._device.type != "cuda":
             return None
         reusable = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)
         return torch.cuda.mem_get_info(self._device)[0] + reusable

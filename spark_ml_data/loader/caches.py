@@ -54,21 +54,21 @@ class DiskShelf:
     def __init__(self, root: str | os.PathLike[str] | None, store: Store, columns: Sequence[str], rank: int) -> None:
         schema = pa.schema([store.schema.field(name) for name in columns])
         identity = store.fingerprint.encode() + schema.serialize().to_pybytes()
-        self.folder = (
-            Path(root or _default_folder()).expanduser() / f"v{DISK_FORMAT}-{xxhash.xxh3_128_hexdigest(identity)}"
-        )
+        self._is_default = not root
+        self.folder = Path(root or _default_folder()) / f"v{DISK_FORMAT}-{xxhash.xxh3_128_hexdigest(identity)}"
         self._rank = rank
-        self._writable = True
+        self._readable = self._writable = True
         self._warned = False
         self._lock = threading.Lock()
 
     def check_room(self, shard: Shard, measure: Callable[[int], int], ranks: int) -> None:
         """Keeps a shard that will not fit from filling the disk. `measure` gives its bytes, told the room."""
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self._make_folder()
             sizes = {entry.name: entry.stat().st_size for entry in os.scandir(self.folder) if entry.name[0] != "."}
             free = shutil.disk_usage(self.folder).free
         except OSError as error:
+            self._readable = False
             self._give_up(f"cannot be used ({error})")
             return
         kept = sum(sizes.get(_name(*piece), 0) for piece in shard.pieces.tolist())
@@ -77,6 +77,8 @@ class DiskShelf:
             self._give_up(f"needs {needed:,} more bytes for each of this host's {ranks} rank(s), and {free:,} are free")
 
     def get(self, name: str) -> pa.Table | None:
+        if not self._readable:
+            return None
         try:
             with pa.OSFile(str(self.folder / name)) as file:
                 data = file.read_buffer()
@@ -101,6 +103,7 @@ class DiskShelf:
         # Named for the rank, so a run that was killed leaves nothing that the next does not replace.
         partial_file = self.folder / f".{name}.{self._rank}"
         try:
+            self._make_folder()
             with partial_file.open("wb") as file:
                 file.write(stream)
                 file.write(self._digest(name, stream))
@@ -111,6 +114,13 @@ class DiskShelf:
             with contextlib.suppress(OSError):
                 partial_file.unlink()
             self._give_up(f"cannot be written ({error})")
+
+    def _make_folder(self) -> None:
+        if self._is_default:
+            self.folder.parent.mkdir(mode=0o700, exist_ok=True)
+            if self.folder.parent.lstat().st_uid != os.getuid():
+                raise PermissionError("it belongs to another user")
+        self.folder.mkdir(parents=True, exist_ok=True)
 
     def _digest(self, name: str, stream: pa.Buffer) -> bytes:
         return xxhash.xxh3_64_digest(stream, seed=xxhash.xxh3_64_intdigest(f"{self.folder.name}/{name}".encode()))
@@ -128,11 +138,7 @@ class DiskShelf:
 
 def _default_folder() -> Path:
     # A cluster's home folders are often on the network, and its temporary folders are local but shared by all users.
-    folder = Path(tempfile.gettempdir()) / f"spark_ml_data-shards-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():
-        raise PermissionError(f"the default cache folder {folder} belongs to another user. Pass cache_dir.")
-    return folder
+    return Path(tempfile.gettempdir()) / f"spark_ml_data-shards-{os.getuid()}"
 
 
 def _name(block: int, start: int, stop: int) -> str:

@@ -1,12 +1,15 @@
 """What the helper process runs: a pipeline, at the trainer's request."""
 
 import contextlib
+import logging
 import os
 import pickle
 import threading
 import time
 import traceback
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
@@ -45,6 +48,8 @@ class _Server:
         self._segment = segment
         self._pipeline: Pipeline | None = None
         self._failure: BaseException | None = None
+        self._logged: SimpleQueue[logging.LogRecord] = SimpleQueue()
+        logging.getLogger("spark_ml_data").addHandler(QueueHandler(self._logged))
 
     def obey(self, request: str, argument: Any) -> None:
         """These requests have no reply, so a failure is kept for the next batch."""
@@ -66,6 +71,8 @@ class _Server:
             try:
                 if self._failure is None:
                     made = self._pipeline.next()
+                    while not self._logged.empty():
+                        made.assembled.warnings.append(self._logged.get().getMessage())
                     return self._segment.pack((made, self._pipeline.sums()))
             except BaseException as error:
                 self._failure = _portable(error)

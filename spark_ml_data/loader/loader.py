@@ -13,7 +13,8 @@ from spark_ml_data.loader import state as states
 from spark_ml_data.loader.helper import Helper
 from spark_ml_data.loader.layout import Layout
 from spark_ml_data.loader.options import LoaderOptions
-from spark_ml_data.loader.pipeline import Job, Pipeline, check_room
+from spark_ml_data.loader.pipeline import Job, Made, Pipeline
+from spark_ml_data.loader.room import begin_filling, check_room
 from spark_ml_data.loader.stats import Stats, Sums, summarise
 from spark_ml_data.loader.tally import Tally
 from spark_ml_data.loader.target import Target
@@ -30,7 +31,9 @@ class Loader:
 
     def __init__(self, store: Store, batch_size: int, **options: Any) -> None:
         self._store = store
-        self._options = LoaderOptions(batch_size=batch_size, **options)
+        self._options = LoaderOptions.of(batch_size, options)
+        self._own = store, self._options
+        """What a plain loop uses. An adapter may ask `_epoch` for the same rows in another form."""
         self._layout = Layout(store.schema, self._options)
         self._identity = states.identity(store, self._options.for_order(store))
         self._tally = Tally(store.sources, mixed=self._options.mix is not None)
@@ -74,6 +77,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on every rank, that counts the batches handed out."""
+        if self._loop is not None and self._options is not self._own[1]:
+            raise RuntimeError(
+                "DALI has taken batches from this loader ahead of the trainer, so a resumed run would skip them. "
+                "Save source.state_dict(consumed) of the source that as_dali_source returned."
+            )
         self._follow_ranks()
         return states.to_state(self._identity, self._cursor.to_json())
 
@@ -121,6 +129,12 @@ class Loader:
         self.close()
 
     def __iter__(self) -> Iterator[Any]:
+        return self._epoch(*self._own)
+
+    def _epoch(self, store: Store, options: LoaderOptions) -> Iterator[Any]:
+        if store is not self._store or options is not self._options:
+            self.close()
+            self._store, self._options, self._layout, self._place = store, options, Layout(store.schema, options), None
         self._end_loop()
         self._follow_ranks()
         if self._broken_off:
@@ -141,7 +155,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy keeps the position, and finds its own rank."""
-        kept = ("_store", "_options", "_layout", "_identity", "_tally", "_closed_sums", "_cursor")
+        kept = ("_own", "_store", "_options", "_layout", "_identity", "_tally", "_closed_sums", "_cursor")
         return {name: vars(self)[name] for name in (*kept, "_restored", "_broken_off")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -155,8 +169,11 @@ class Loader:
             self._feed_cursor = None
             try:
                 made = feed.next()
-            except ChildProcessError:
-                self.close()
+            except Exception as error:
+                # Unlike a break, this is not the trainer's choice, so a new loop goes on from the same step.
+                self._broken_off = False
+                if isinstance(error, ChildProcessError):
+                    self.close()
                 raise
             batch = self._target.receive(made.assembled.batch)
             self._tally.count(made, time.perf_counter() - began)
@@ -168,19 +185,30 @@ class Loader:
             self._cursor = self._feed_cursor = made.after
             self._broken_off = made.after.epoch == epoch
             last = made.last
-            yield batch
+            try:
+                yield batch
+            except GeneratorExit:
+                # Lightning takes len(loader) batches, and never asks for another.
+                if last:
+                    self._report_parts(made)
+                raise
             if self._loop is not loop:
                 raise RuntimeError(
                     "this loop over the loader was ended by another loop, set_epoch(), load_state_dict() or close(). "
                     "Start a new loop, or make a second loader."
                 )
-            if options.on_part:
-                for part in self._tally.parts(made):
-                    options.on_part(part)
+            self._report_parts(made)
             began = time.perf_counter()
+
+    def _report_parts(self, made: Made) -> None:
+        if self._options.on_part:
+            for part in self._tally.parts(made):
+                self._options.on_part(part)
 
     def _running_feed(self) -> Feed:
         if self._feed is None:
+            self._target.open()
+            begin_filling(self._target)
             if self._options.helper_process:
                 self._feed = Helper(self._job, self._target)
             else:

@@ -5,14 +5,15 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from spark_ml_data.loader.stats import Part
 from spark_ml_data.order.order import OrderOptions
 from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.locations import locate
 
 Row = dict[str, Any]
 Batch = dict[str, Any]
@@ -56,6 +57,13 @@ class LoaderOptions:
     framework: Literal["torch", "numpy"] = "torch"
     on_error: Literal["raise", "replace"] = "raise"
 
+    @classmethod
+    def of(cls, batch_size: int, options: Mapping[str, Any]) -> Self:
+        names = [field.name for field in fields(cls)]
+        for name in options.keys() - names:
+            raise TypeError(f"dataloader() has no argument {name!r}. Its arguments: {', '.join(names)}.")
+        return cls(batch_size=batch_size, **options)
+
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
@@ -79,6 +87,11 @@ class LoaderOptions:
             raise ValueError(f"NumPy arrays cannot live on device {self.device!r}. Use framework='torch'.")
         if self.cache_dir is not None and self.cache != "disk":
             raise ValueError(f"cache_dir is {str(self.cache_dir)!r}, but cache is {self.cache!r}. Add cache='disk'.")
+        if self.cache_dir is not None:
+            folder = locate(self.cache_dir)
+            if not folder.is_local:
+                raise ValueError(f"cache_dir is {folder}, which is not on this host. Give a folder on a local disk.")
+            object.__setattr__(self, "cache_dir", folder.path)
         if self.cache == "device" and self.transform is not None:
             raise ValueError(
                 "cache='device' keeps rows on the device, where transform cannot run. "

@@ -63,26 +63,6 @@ class Made:
     finished: list[FinishedWindow]
 
 
-def check_room(job: Job, order: Order, layout: Layout, target: Target) -> None:
-    """Refuses a memory or device cache that this rank's shard would overflow."""
-    cache = job.options.cache
-    if cache not in ("memory", "device"):
-        return
-    shard = Shard(order.shard())
-    free = target.free_bytes() if cache == "device" else None
-    if free is None:
-        free = host.free_memory() // job.ranks.local_size
-    if cache == "device":
-        needed = shard.decoded_bytes(job.store, layout, job.options.resize)
-    else:
-        needed = shard.stored_bytes(job.store, layout, free)
-    if needed > free:
-        raise MemoryError(
-            f"cache={cache!r} needs about {needed:,} bytes for rank {job.ranks.rank}'s shard, and {free:,} are free "
-            "for it. Use cache='disk', parts=, fewer columns= or more ranks."
-        )
-
-
 class Pipeline:
     """`start` and then `next`, across epochs, until `stop`. Caches last from one start to the next."""
 

@@ -40,6 +40,7 @@ class Shard:
         return self._extrapolate(store, layout, lambda table: table.nbytes)
 
     def decoded_bytes(self, store: Store, layout: Layout, resize: tuple[int, int] | None) -> int:
+        """Of numbers and pixels."""
         if not layout.pixels:
             return int((self.pieces[:, 2] - self.pieces[:, 1]).sum()) * _number_bytes(layout)
 
@@ -48,6 +49,13 @@ class Shard:
             return pixels + len(table) * _number_bytes(layout)
 
         return self._extrapolate(store, layout, measure)
+
+    def list_bytes(self, store: Store, layout: Layout, room: int) -> int:
+        """Of strings and ragged lists, or 0 where metadata shows that they fit in `room`."""
+        lists = [leaf for leaf in layout.leaves if leaf.form in (Form.RAGGED, Form.OBJECT)]
+        if not lists or piece_bytes(store, self.pieces).sum() <= room:
+            return 0
+        return self._extrapolate(store, layout, lambda table: sum(leaf_array(table, leaf).nbytes for leaf in lists))
 
     def _extrapolate(self, store: Store, layout: Layout, measure: Callable[[pa.Table], int]) -> int:
         """From the first rows of each source."""

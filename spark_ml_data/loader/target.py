@@ -42,6 +42,9 @@ class Target:
 
     memory = Memory()
 
+    def open(self) -> None:
+        """Runs before the loader's threads start. Until then, the process must stay safe to fork."""
+
     def prepare_thread(self) -> None:
         """Runs first in each of the loader's threads."""
 

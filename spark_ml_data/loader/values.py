@@ -104,7 +104,7 @@ def _flatten(items: pa.Array, leaf: Leaf) -> tuple[tuple[int, ...], np.ndarray]:
             raise ValueError(_wrong_shape(leaf, "one holds a null in place of a list"))
         if lengths["min"] != lengths["max"]:
             raise ValueError(_wrong_shape(leaf, f"its lists have from {lengths['min']} to {lengths['max']} items"))
-        shape.append(lengths["max"] or 0)
+        shape.append(lengths["max"] or getattr(items.type, "list_size", 0))
         items = items.flatten()
     return tuple(shape), _items(items, leaf)
 

@@ -15,7 +15,7 @@ from typing import Generic, TypeVar, cast
 T = TypeVar("T")
 
 IDLE_SECONDS = 0.25
-JOIN_SECONDS = 2.0
+JOIN_SECONDS = 1.0
 
 
 class Task(Generic[T]):
@@ -73,11 +73,13 @@ class Workers:
         self._name, self._size, self._prepare = f"spark_ml_data {name}", size, prepare
         self._queue: deque[Task] = deque()
         self._threads: set[threading.Thread] = set()
-        self._changed = threading.Condition()
+        # Entered directly, as a Ctrl-C inside a Condition's own __enter__ would leave it held for good.
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._stopped = False
 
     def submit(self, task: Task) -> None:
-        with self._changed:
+        with self._lock:
             if self._stopped:
                 return
             self._queue.append(task)
@@ -89,14 +91,15 @@ class Workers:
 
     def stop(self) -> None:
         """Drops the queued tasks, and gives the running ones a moment to end."""
-        with self._changed:
+        with self._lock:
             self._stopped = True
             self._queue.clear()
             self._changed.notify_all()
             threads = self._threads - {threading.current_thread()}
         deadline = time.monotonic() + JOIN_SECONDS
         for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
         self._prepare()
@@ -104,7 +107,7 @@ class Workers:
             pass
 
     def _run_next(self) -> bool:
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self._queue or self._stopped, IDLE_SECONDS)
             if not self._queue:
                 self._threads.remove(threading.current_thread())

@@ -25,6 +25,10 @@ def launch(monkeypatch):
         ({"HOROVOD_RANK": 1, "HOROVOD_SIZE": 2}, (1, 2)),
         ({"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 3}, (2, 3)),
         ({"PMI_RANK": 2, "PMI_SIZE": 4}, (2, 4)),
+        (
+            {"TF_CONFIG": '{"cluster": {"chief": ["a:1"], "worker": ["b:1"]}, "task": {"type": "worker", "index": 0}}'},
+            (1, 2),
+        ),
         (SRUN, (5, 8)),
         (SRUN | {"RANK": 11, "WORLD_SIZE": 16}, (11, 16)),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8}, (0, 1)),

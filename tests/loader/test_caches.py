@@ -1,4 +1,5 @@
 import errno
+import gc
 import shutil
 from pathlib import Path
 
@@ -118,4 +119,33 @@ def test_a_shard_too_large_for_memory_is_refused_at_the_start(monkeypatch):
     assert len(list(numbers(100).dataloader(10, cache="memory", columns=["n"]))) == 10
     decoded = 8 * (70 * 150 * 8 + 40 * 60 * 7) + 16 * 8
     with pytest.raises(MemoryError, match=f"needs about {decoded:,} bytes"):
-        stereo().dataloader(2, cache="device")
+        stereo().dataloader(2, cache="device", columns=["n", "left", "disparity", "mask"])
+    with pytest.raises(MemoryError, match=r"needs about 2,1\d\d bytes"):
+        numbers(100).dataloader(10, cache="device")
+
+
+def test_two_caches_that_fit_only_one_at_a_time_get_a_warning(monkeypatch):
+    monkeypatch.setattr("spark_ml_data.loader.host.free_memory", lambda: 3000)
+    gc.collect()
+    with (
+        numbers(100).dataloader(10, cache="memory"),
+        pytest.warns(UserWarning, match="other loaders will take 2,190"),
+    ):
+        numbers(100).dataloader(10, cache="memory")
+
+
+def test_a_disk_cache_named_by_url_fills_again_after_it_is_removed(tmp_path):
+    folder, converter = tmp_path / "cache", numbers(100)
+    with converter.dataloader(10, cache="disk", cache_dir=folder.as_uri(), parts=5) as loader:
+        list(loader)
+        shutil.rmtree(folder, ignore_errors=True)
+        epochs(loader)
+    assert len(list(folder.glob("*/*.arrows"))) == 10
+    with pytest.raises(ValueError, match="not on this host"):
+        converter.dataloader(10, cache="disk", cache_dir="s3://bucket/cache")
+
+
+def test_a_helper_processs_cache_warning_reaches_the_trainers_log(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    epochs(numbers(20).dataloader(10, cache="disk", cache_dir=tmp_path / "file", helper_process=True))
+    assert ["cannot be used" in message for message in caplog.messages] == [True]

@@ -73,7 +73,8 @@ def test_a_helper_that_dies_raises_in_the_trainer_and_a_new_loop_gets_a_new_one(
         os.kill(next(batches)["pid"][0].item(), signal.SIGKILL)
         with pytest.raises(ChildProcessError, match="killed by SIGKILL"):
             list(batches)
-        assert len(list(loader)) == 50
+        done = loader.step
+        assert 0 < done == 50 - len(list(loader))
 
 
 def test_a_transform_that_cannot_be_sent_is_named():

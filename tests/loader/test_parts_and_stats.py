@@ -1,4 +1,5 @@
 import time
+from itertools import islice
 
 import pytest
 
@@ -80,3 +81,11 @@ def test_printed_stats_name_the_bottleneck_and_the_argument_that_would_help(slow
         time.sleep(1.5 * (slow == "training"))
     assert f"bottleneck: {slow}" in str(loader.stats())
     assert named in str(loader.stats())
+
+
+def test_the_last_part_is_reported_to_a_trainer_that_takes_exactly_an_epochs_batches():
+    parts = []
+    loader = numbers(100).dataloader(10, parts=2, on_part=lambda part: parts.append(part.index))
+    for _ in range(2):
+        list(islice(loader, len(loader)))
+    assert parts == [0, 1, 0, 1]
