@@ -61,7 +61,7 @@ def _sheet(title: str, samples: Sequence[Sample]) -> Image.Image:
         keys.append(_flow([swatch, _text(name, _FAINT)], 2 * _GAP))
     if len(legend) > _LEGEND_SHOWN:
         keys.append(_text(f"and {len(legend) - _LEGEND_SHOWN:,} more", _FAINT))
-    return _stack(parts + [_flow(keys, _MARGIN)] * bool(keys), _GAP)
+    return _stack([*parts, _flow(keys, _MARGIN)] if keys else parts, _GAP)
 
 
 def _strip(sample: Sample) -> Image.Image:

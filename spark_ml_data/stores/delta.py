@@ -76,7 +76,10 @@ def record_write(
 
     old = rows_by_source(existing) if existing else {}
     grown = [name for name, rows in rows_by_source(store).items() if rows != old.get(name)]
-    parts = [Counted(for_sources(census or {}, grown), grown, index.schema.names)]
+    # The new rows have no value in a column that their files lack.
+    newest = [file for file in files if log.written[file.path] == facts.write_ends[-1]]
+    columns = build_index(root, newest, source_column=None).schema.names if log.column_mapping == "none" else None
+    parts = [Counted(for_sources(census or {}, grown), grown, columns or index.schema.names)]
     if existing:
         parts.append(Counted(existing.census, existing.sources, existing.schema.names))
     schema = named(index.schema, store, vouched=[name for name, known in fields.items() if known and known.names])

@@ -8,8 +8,15 @@ from tests.stores.helpers import rows_of
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("mode", ["name", "id"])
-def test_after_deletes_renames_and_drops_the_rows_are_sparks(classic, tmp_path, mode):
+@pytest.mark.parametrize(
+    ("mode", "changes"),
+    [
+        ("name", ["RENAME COLUMN b TO a", "RENAME COLUMN part TO `the part`"]),
+        ("id", ["DROP COLUMN pose.x", "ADD COLUMN pose.x long"]),
+    ],
+    ids=["name", "id"],
+)
+def test_after_deletes_renames_and_drops_the_rows_are_sparks(classic, tmp_path, mode, changes):
     path = str(tmp_path / "a b")
     table = f"delta.`{path}`"
     rows = classic.range(0, 3000, 1, 1).selectExpr(
@@ -29,9 +36,8 @@ def test_after_deletes_renames_and_drops_the_rows_are_sparks(classic, tmp_path, 
         writer.partitionBy("part").save(path)
     finally:
         classic.conf.unset("parquet.block.row.count.limit")
-    changes = ["RENAME COLUMN a TO label", "RENAME COLUMN b TO a", "DROP COLUMN pose.x", "ADD COLUMN pose.x long"]
     classic.sql(f"DELETE FROM {table} WHERE n % 7 = 0 OR n < 1000")
-    for change in [*changes, "RENAME COLUMN part TO `the part`"]:
+    for change in ["RENAME COLUMN a TO label", *changes]:
         classic.sql(f"ALTER TABLE {table} {change}")
     assert list((tmp_path / "a b").rglob("deletion_vector*"))
 

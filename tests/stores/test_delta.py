@@ -150,9 +150,9 @@ def test_all_ranks_keep_to_one_version_while_the_table_changes(tmp_path):
     with (
         first.dataloader(4, framework="numpy") as old,
         smd.open_dataset(tmp_path).dataloader(4, framework="numpy") as new,
+        pytest.raises(ValueError, match="dataset"),
     ):
-        with pytest.raises(ValueError, match="dataset"):
-            new.load_state_dict(old.state_dict())
+        new.load_state_dict(old.state_dict())
 
 
 @pytest.mark.parametrize("feature", ["variantType", "catalogManaged", "somethingNew"])
