@@ -1,7 +1,7 @@
 """A Delta table read in place: the Parquet files of one version, less its deleted rows, under its column names."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -61,11 +61,13 @@ def record_write(
     *,
     source_column: str | None,
     census: Census | None = None,
+    columns: Collection[str] | None = None,
     existing: Store | None = None,
 ) -> None:
     """Keeps what a write saw beside the log, so that this version opens without a look at its files.
 
-    `fields` hold for the whole table, and `census` is of the new rows. `existing` is the table before an append.
+    `fields` hold for the whole table. `census` and `columns` are of the new rows, and `existing` is the table that
+    they were appended to.
     """
     log = read_log(root, version)
     ends = {*latest_facts(root, log).write_ends, max(log.written.values(), default=0)}
@@ -76,9 +78,6 @@ def record_write(
 
     old = rows_by_source(existing) if existing else {}
     grown = [name for name, rows in rows_by_source(store).items() if rows != old.get(name)]
-    # The new rows have no value in a column that their files lack.
-    newest = [file for file in files if log.written[file.path] == facts.write_ends[-1]]
-    columns = build_index(root, newest, source_column=None).schema.names if log.column_mapping == "none" else None
     parts = [Counted(for_sources(census or {}, grown), grown, columns or index.schema.names)]
     if existing:
         parts.append(Counted(existing.census, existing.sources, existing.schema.names))

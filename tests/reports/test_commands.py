@@ -80,7 +80,8 @@ def test_inspect_adds_up_appends_and_reads_no_file_of_a_counted_table(tmp_path, 
         if format == "delta":
             existing = smd.open_dataset(tmp_path)._store if version else None
             write_deltalake(tmp_path, pa.table(columns), mode="append", schema_mode="merge")
-            record_write(locate(tmp_path), version, fields, source_column="source", census=census, existing=existing)
+            new = {"census": census, "columns": columns, "existing": existing}
+            record_write(locate(tmp_path), version, fields, source_column="source", **new)
         else:
             fields = {name: field for name, field in fields.items() if name in columns}
             write_table(tmp_path, columns, mode="append", fields=fields, census=census if format == "parquet" else None)
