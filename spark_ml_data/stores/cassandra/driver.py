@@ -112,9 +112,10 @@ def connect(settings: Settings) -> Any:
     try:
         return nodes.connect()
     except (cluster.NoHostAvailable, cassandra.DriverException) as error:
+        centres = {host.datacenter for host in nodes.metadata.all_hosts() if host.datacenter}
         nodes.shutdown()
-        if settings.local_dc and isinstance(error, cluster.NoHostAvailable) and not error.errors:
-            raise ValueError(f"no node at {settings.where} is in local_dc {settings.local_dc!r}. Correct it.") from None
+        if centres and settings.local_dc and settings.local_dc not in centres:
+            raise ValueError(f"local_dc is {settings.local_dc!r}. Use one of: {', '.join(sorted(centres))}.") from None
         raise _not_connected(settings, error) from None
 
 
@@ -123,12 +124,15 @@ def consistency(name: str) -> int:
 
 
 def described(error: BaseException) -> str:
-    causes = getattr(error, "errors", None) if isinstance(error, cluster.NoHostAvailable) else None
-    if causes:
+    if causes := _causes(error):
         return "; ".join(f"{host}: {described(cause)}" for host, cause in list(causes.items())[:3])
     if isinstance(error, cassandra.OperationTimedOut):
         return "no answer came in time"
     return "no node is up" if isinstance(error, cluster.NoHostAvailable) else str(error).rstrip(".")
+
+
+def _causes(error: BaseException) -> dict[Any, BaseException]:
+    return error.errors if isinstance(error, cluster.NoHostAvailable) and isinstance(error.errors, dict) else {}
 
 
 def refusal(error: BaseException, what: str) -> Exception:
@@ -141,8 +145,7 @@ def refusal(error: BaseException, what: str) -> Exception:
 
 def _not_connected(settings: Settings, error: Exception) -> OSError:
     server, text = f"Cassandra at {settings.where}", described(error)
-    causes = list(error.errors.values()) if isinstance(error, cluster.NoHostAvailable) else [error]
-    if any(isinstance(cause, cassandra.AuthenticationFailed) for cause in causes):
+    if any(isinstance(cause, cassandra.AuthenticationFailed) for cause in (error, *_causes(error).values())):
         if not settings.username:
             return PermissionError(f"{server} asks for a login. Give username and password.")
         return PermissionError(f"{server} refused the login of {settings.username!r}. Check username and password.")

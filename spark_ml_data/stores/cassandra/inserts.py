@@ -76,10 +76,7 @@ def _insert_batch(client: Client, plan: Plan, batch: pa.RecordBatch, copies: Cou
             raise ValueError(f"column {name!r} has a null, and the rows' keys are made from it. Fill it in.")
     values = {column.name: column.encode(arrays[column.name]) for column in given}
     sources = arrays[plan.source_column].cast(pa.string()).to_pylist() if plan.source_column else [None] * len(batch)
-    if KEY in arrays:
-        keys = list(map(key_of, sources, values[KEY]))
-    else:
-        keys = list(_keys_of_content(arrays, values, copies))
+    keys = list(map(key_of, sources, values[KEY]) if KEY in arrays else _keys_of_content(arrays, values, copies))
     before: list[list[Any]] = [[] for _ in keys]
     if plan.finished:
         before = client.each(f"SELECT {WRITE} FROM {plan.data.cql} WHERE {KEY} = ?", [(key,) for key in keys], what)
@@ -97,8 +94,8 @@ def _insert_batch(client: Client, plan: Plan, batch: pa.RecordBatch, copies: Cou
         if nbytes > plan.most_bytes:
             which = f"the row {values[KEY][at]!r}" if KEY in values else "a row"
             raise ValueError(
-                f"{which} has {nbytes:,} bytes, and the server takes {plan.most_bytes:,}. Store smaller values, or raise "
-                "commitlog_segment_size and native_transport_max_frame_size in cassandra.yaml."
+                f"{which} has {nbytes:,} bytes, and the server takes {plan.most_bytes:,}. Store smaller values, or "
+                "raise commitlog_segment_size and native_transport_max_frame_size in cassandra.yaml."
             )
         rows.append((key, row))
         report.rows[sources[at] or ""] += 1

@@ -47,9 +47,9 @@ def open_cassandra(
 ) -> Converter:
     """Opens the table `keyspace.name`, whose rows are then fetched by id, many at a time.
 
-    The rows are those of `metadata_table`, whose columns can be filtered on at no cost, or just `ids`. The list is saved
-    in `id_file`, and taken from there once it exists. docs/cassandra.md describes the options of `connection`, such as
-    `port`, `username`, `password`, `tls` and `ca_file`.
+    The rows are those of `metadata_table`, whose columns can be filtered on at no cost, or just `ids`. The list is
+    saved in `id_file`, and taken from there once it exists. docs/cassandra.md describes the options of `connection`,
+    such as `port`, `username`, `password`, `tls` and `ca_file`.
     """
     from spark_ml_data.stores.cassandra.client import Client
 

@@ -76,7 +76,7 @@ class CassandraWrite:
             self._create(
                 list(columns.values()), listed, compress=not any(f.kind in PIXEL_KINDS for f in kinds.values())
             )
-        self._found = identity_and_record(self._client, self.name)
+            self._found = identity_and_record(self._client, self.name)
         stored = find_table(self._client, self._metadata, KEY).columns
         return Plan(
             settings=self._client.settings.with_secrets(),
