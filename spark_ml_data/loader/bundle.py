@@ -14,7 +14,7 @@ from spark_ml_data.loader.picks import Picks
 from spark_ml_data.loader.readahead import Planned
 from spark_ml_data.loader.workers import Task
 
-MOST_BYTES = 4 << 20
+MOST_BYTES = 2 << 20
 MOST_STEPS = 32
 
 

@@ -24,8 +24,8 @@ Read = Callable[[int, int, int], pa.Table]
 Stored = dict[str, Any]
 """Rows as they are held: a matrix for each dtype of scalars, and an array for each other leaf but the pixels."""
 
-# Transposing this much at a time stays within the processor's cache.
-TRANSPOSE_BYTES = 256 << 10
+# Transposing this much at a time stays within the processor's cache, and seldom waits for the GIL.
+TRANSPOSE_BYTES = 2 << 20
 # Joining a column's pieces makes gathering it cheap, and for a moment doubles its memory.
 JOIN_BYTES = 64 << 20
 
@@ -228,7 +228,7 @@ class HeldRows:
 
 
 def _interleave(columns: list[np.ndarray], matrix: np.ndarray) -> None:
-    step = max(1024, TRANSPOSE_BYTES // (len(columns) * matrix.itemsize))
+    step = max(1, TRANSPOSE_BYTES // (len(columns) * matrix.itemsize))
+    stacked = np.concatenate(columns).reshape(len(columns), -1)
     for start in range(0, len(matrix), step):
-        run = np.concatenate([column[start : start + step] for column in columns])
-        matrix[start : start + step] = run.reshape(len(columns), -1).T
+        matrix[start : start + step] = stacked[:, start : start + step].T

@@ -144,8 +144,9 @@ class ReadAhead:
             self._note_size(window)
         opened = OpenWindow(window, held, pieces)
         if window.rows >= READ_WHOLE_ROWS:
-            self._read(held, pieces.tolist())
+            # The shuffle is the longest task, so it goes first.
             self._readers.submit(opened.positions)
+            self._read(held, pieces.tolist())
         return opened
 
     def _read(self, held: HeldRows, pieces: Iterable[int]) -> None:
