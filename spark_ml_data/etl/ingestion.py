@@ -19,13 +19,15 @@ from spark_ml_data.etl.tasks import REPORT
 from spark_ml_data.schema.facts import with_names
 from spark_ml_data.schema.fields import Kind
 from spark_ml_data.schema.pixels import declares
+from spark_ml_data.sources.arrays import array_type, axes_and_dtype
 from spark_ml_data.sources.config import Config
 from spark_ml_data.sources.listing import why_nothing_matches
-from spark_ml_data.sources.table_schema import settle, table_schema
+from spark_ml_data.sources.table_schema import holds_only_ids, settle, table_schema
 from spark_ml_data.stores.locations import Location
 
 _SKIPPED_LISTED = 100_000
 _LAZY_PARTITIONS = 200
+_MAX_NUMBERED_CLASSES = 100_000
 _SETTINGS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 
 
@@ -40,6 +42,7 @@ def run_ingest(spark: SparkSession, config: Config, output: Location, *, format:
         tally = Tally()
         if any(count.samples for count in counts):
             tally = _write(samples.to_write(found), config, counts, target, skip=skip)
+        config = _with_numbered_classes(config, tally)
         summary = summarise(config, counts, tally)
         if tally.rows:
             facts = tally.with_facts(config.fields)
@@ -52,15 +55,28 @@ def run_ingest(spark: SparkSession, config: Config, output: Location, *, format:
 
 
 def _with_declared_parts(config: Config, target: Target) -> Config:
-    """When appending, a class that the table's declared names lack must fail before the write, not at its commit."""
-    fields = dict(config.fields)
+    """When appending, a class or an array that does not fit the table must fail before the write, not at its commit."""
+    fields, types = dict(config.fields), {}
     for name, old in target.existing_fields().items():
         if not old or name not in fields or fields[name].kind is not old.kind:
             continue
         if old.kind in (Kind.CLASS, Kind.BOXES) and declares(old, "names") and fields[name].names is None:
             fields[name] = replace(fields[name], names=old.names)
-        if old.kind is Kind.ARRAY and fields[name].dtype is None:
+        if old.kind is Kind.ARRAY and fields[name].dtype is None and target.existing:
+            axes, stored = axes_and_dtype(target.existing.schema.field(name).type)
+            types[name] = array_type(stored.name, axes)
             fields[name] = replace(fields[name], dtype=old.dtype, inferred=tuple({"dtype"} & {*old.inferred}))
+    return replace(config, fields=fields, types=types)
+
+
+def _with_numbered_classes(config: Config, tally: Tally) -> Config:
+    """A table's integers are ids already. Named by their digits and sorted as text, they would get other ids."""
+    fields = dict(config.fields)
+    for name, field in config.fields.items():
+        if field.kind is Kind.CLASS and holds_only_ids(config, name):
+            seen = {label for by_field in tally.seen.values() for label in by_field[name].classes}
+            if seen and all(label.isdecimal() and int(label) < _MAX_NUMBERED_CLASSES for label in seen):
+                fields[name] = replace(field, names=tuple(map(str, range(max(map(int, seen)) + 1))))
     return replace(config, fields=fields)
 
 

@@ -107,11 +107,10 @@ def count_samples(samples: DataFrame, config: Config, *, skip: bool) -> list[Cou
     for row in () if skip else rows:
         if fault := first_fault(row.problem, row.problems, row.first_refused, row.refused):
             raise ValueError(fault)
+    plain = ("samples", "known", "nbytes", "unpaired", "first_unpaired", "strays", "first_stray")
     return [
         Count(
-            *(row[name] for name in ("samples", "known", "nbytes", "unpaired", "first_unpaired")),
-            strays=row.strays,
-            first_stray=row.first_stray,
+            **{name: row[name] for name in plain},
             categories=dict(map(json.loads, row.categories)),
         )
         for row in rows

@@ -1,7 +1,7 @@
 """A source's `labels`: the tables and COCO files that are joined to its samples."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind
@@ -63,7 +63,7 @@ def _with_classes(table: Labels, classes: list[str], where: str) -> Labels:
             f"{where}: nothing would be read from {table.location.name}. Add `columns`, or a field of kind 'class' "
             "that is named like one of its columns."
         )
-    return Labels(**vars(table) | {"columns": columns})
+    return replace(table, columns=columns)
 
 
 def _shared(options: Mapping[str, Any], where: str) -> dict[str, Any]:

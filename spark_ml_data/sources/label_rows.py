@@ -41,7 +41,11 @@ def read_labels(source: Source, table: Labels, fields: Mapping[str, Field]) -> I
     where = f"source {source.name!r}: the labels {table.location}"
     try:
         text = as_text(read_file(table.location))
-        yield from _coco_rows(parse_json(text), table, fields) if table.is_coco else _table_rows(text, table, fields)
+        if table.is_coco:
+            # Polygons are most of a COCO file, and take many times their size as Python lists.
+            yield from _coco_rows(parse_json(text, unused=("segmentation", "keypoints")), table, fields)
+        else:
+            yield from _table_rows(text, table, fields)
     except FileNotFoundError:
         raise ValueError(f"{where} do not exist. Correct the path: a relative one starts at the root.") from None
     except ValueError as error:
@@ -125,6 +129,8 @@ def _text(cell: Any) -> str | None:
 
 
 def _typed(cell: Any, type: type, decimal: str | None) -> Any:
+    if type is float and isinstance(cell, float):
+        return None if cell != cell else cell
     text = _text(cell)
     if text is None or type is str:
         # Text that was pasted from a page has no-break spaces, which would make a second class that looks the same.

@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from spark_ml_data.schema.facts import listed
@@ -31,20 +32,23 @@ def as_text(data: bytes) -> str:
         raise ValueError(f"line {data.count(10, 0, error.start) + 1} is not UTF-8. Save the file as UTF-8.") from None
 
 
-def parse_json(text: str, *, line: int = 1) -> Any:
+def parse_json(text: str, *, line: int = 1, unused: Sequence[str] = ()) -> Any:
+    """The values of `unused` keys are let go as they are read."""
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=partial(_without_repeats, unused))
     except json.JSONDecodeError as error:
         raise ValueError(f"line {line + error.lineno - 1} is not JSON ({error.msg}). Correct it.") from None
     except RecursionError:
         raise ValueError(f"line {line} nests too deeply to be labels. Is it the right file?") from None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(unused: Sequence[str], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
         twice = next(key for key, value in pairs if values.pop(key, pairs) is pairs)
         raise ValueError(f"the key {twice!r} appears twice in {dict(pairs)!r:.80}. Remove one.")
+    for key in unused:
+        values.pop(key, None)
     return values
 
 
@@ -127,7 +131,7 @@ def _find_header(lines: Sequence[str], wanted: _Wanted, given: Sequence[str] | N
     best: tuple[tuple[int, bool, int], list[str], list[str]] = ((-1, False, 0), [], wanted.lacking(()))
     for delimiters in (_DELIMITERS[:-1], _DELIMITERS[-1]):
         for (at, line), delimiter in itertools.product(enumerate(lines), delimiters):
-            cells = next(_reader([line.strip(" \r\n")], delimiter), [])
+            cells: list[str] = next(_reader([line.strip(" \r\n")], delimiter), [])
             if given is not None and len(cells) != len(given):
                 continue
             header = cells if given is None else list(given)

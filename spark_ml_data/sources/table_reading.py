@@ -134,7 +134,7 @@ def _class(name: str, field: Field, theirs: Field | None, scalar: pa.Scalar) -> 
 def _boxes(name: str, field: Field, scalar: pa.Scalar) -> list[dict[str, Any]]:
     boxes = []
     for box in scalar.as_py():
-        x0, y0, x1, y1, label = values = [(box or {}).get(part) for part in BOXES_TYPE.value_type.names]
+        x0, y0, x1, y1, label = values = [box and box[part] for part in BOXES_TYPE.value_type.names]
         if None in values:
             raise ValueError(f"the box {box} has a null. Give it four sides and a label.")
         boxes.append(checked_box(x0, y0, x1, y1, class_name(name, field, label if field.names else str(label))))

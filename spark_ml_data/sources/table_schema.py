@@ -9,24 +9,29 @@ import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.schema.facts import with_seen
-from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Codec, Field, Kind, checksum_column
+from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
 from spark_ml_data.schema.files import decode_array
 from spark_ml_data.sources.arrays import array_type, axes_and_dtype
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.listing import some_matches
 from spark_ml_data.sources.reading import read_file
 from spark_ml_data.sources.table_opening import with_open_tables
+from spark_ml_data.stores.columns import plain
 
 _TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 _PROBED_FILES = 8
 
 
 def settle(config: Config) -> Config:
-    """Opens the sources that are tables, and finds each array's dtype and axes from the first few files."""
+    """Opens the sources that are tables, and finds each array's dtype and axes from the first few files.
+
+    An array that is in `config.types` already keeps that type.
+    """
+    given = config.types
     config = with_open_tables(config, {name: _TYPES[kind] for name, kind in config.columns.items()})
-    fields, types = dict(config.fields), dict(config.types)
+    fields, types = dict(config.fields), {**config.types, **given}
     for name, field in config.fields.items():
-        if field.kind is not Kind.ARRAY:
+        if field.kind is not Kind.ARRAY or name in given:
             continue
         found = [form for source in config.sources for form in _array_forms(source, name, field)]
         if not found and not any(name in source_fields(source) for source in config.sources):
@@ -43,10 +48,22 @@ def settle(config: Config) -> Config:
     return replace(config, fields=fields, types=types)
 
 
+def holds_only_ids(config: Config, name: str) -> bool:
+    """Whether all the values of a class with no names are numbers in the columns of tables."""
+    origins = [source for source in config.sources if name in source_fields(source)]
+    columns = [source.table.opened.schema.field(source.table.columns[name]) for source in origins if source.table]
+    return (
+        config.fields[name].names is None
+        and 0 < len(columns) == len(origins)
+        and not any(plain(column.type) == pa.string() or getattr(field_of(column), "names", None) for column in columns)
+    )
+
+
 def source_fields(source: Source) -> set[str]:
-    """The columns that a source's files, labels or table may fill."""
+    """The columns that a source may fill."""
     labelled = (column.name for table in source.labels for column in table.columns)
-    return {*(file.field for file in source.files), *labelled, *(source.table.columns if source.table else ())}
+    in_files = (name for file in source.files for name in (file.field, *file.pattern.names))
+    return {*source.tags, *in_files, *labelled, *(source.table.columns if source.table else ())}
 
 
 def _array_forms(source: Source, name: str, field: Field) -> Iterator[tuple[int, np.dtype]]:
@@ -77,8 +94,8 @@ def table_schema(config: Config) -> pa.Schema:
     for source in config.sources:
         always &= _never_null(config, source)
     columns = [pa.field("source", pa.string(), nullable=False), pa.field("id", pa.string(), nullable=False)]
-    plain = {name: _TYPES[kind] for name, kind in config.columns.items()} | dict(config.types)
-    columns += [pa.field(name, type) for name, type in plain.items() if name not in config.fields]
+    others = {name: _TYPES[kind] for name, kind in config.columns.items()} | dict(config.types)
+    columns += [pa.field(name, type) for name, type in others.items() if name not in config.fields]
     for name, field in config.fields.items():
         types = {Kind.CLASS: pa.string(), Kind.BOXES: BOXES_TYPE, Kind.ARRAY: config.types.get(name)}
         columns.append(pa.field(name, types.get(field.kind, pa.binary()), nullable=name not in always))

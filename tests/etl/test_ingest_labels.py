@@ -74,6 +74,8 @@ def test_a_label_row_without_a_file_stops_ingest_or_is_reported(classic, pets, t
     (tmp_path / "photos/004.jpg").unlink()
     with pytest.raises(ValueError, match=r"^source 'photos': pets.csv, line 7: '4' has no file among"):
         smd.ingest(classic, pets, tmp_path / "table")
+    with pytest.raises(Exception, match="line 7: '4' has no file among"):
+        smd.read_sources(classic, pets).collect()
     assert smd.ingest(classic, pets, tmp_path / "table", on_error="skip").sources == {"photos": 11, "sounds": 2}
     assert "photos: 1 label row with no file, such as pets.csv, line 7: '4'." in capsys.readouterr().out
 

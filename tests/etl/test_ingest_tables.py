@@ -24,6 +24,7 @@ def pixels(data):
     return np.asarray(Image.open(io.BytesIO(data))).transpose(2, 0, 1)
 
 
+@pytest.mark.parametrize("spark", ["connect"], indirect=True)
 def test_our_table_anyones_parquet_and_files_become_one_table(spark, make_config, tmp_path, capsys):
     config = make_config(a=2, m=3)
     old = smd.ingest(spark, config, tmp_path / "old", sources=["m"])
@@ -61,13 +62,13 @@ def test_our_table_anyones_parquet_and_files_become_one_table(spark, make_config
         assert (row["when"], row["camera.gain"], row["camera.tags"]) == (when.timestamp() * 1e6, n, ["x"] * n)
 
 
-def test_a_delta_table_gives_the_rows_that_spark_reads(classic, samples, tmp_path):
+def test_a_delta_table_gives_the_rows_of_its_version(classic, samples, tmp_path):
     url = samples / "delta/table-with-dv-small"
-    expected = sorted(row.value for row in classic.read.format("delta").load(str(url)).collect())
+    expected = list(range(1, 9))  # A deletion vector removes 0 and 9.
     config = {"sources": {"now": {"table": url, "key": "value"}, "then": {"table": url, "version": 0}}}
     rows = smd.read_sources(classic, config).collect()
     assert sorted((row.id, row.value) for row in rows if row.source == "now") == [(f"now/{n}", n) for n in expected]
-    assert sorted(row.value for row in rows if row.source == "then") == list(range(10)) != expected
+    assert sorted(row.value for row in rows if row.source == "then") == list(range(10))
 
 
 def test_appending_a_table_needs_a_key_that_tells_its_rows_apart(classic, tmp_path):
@@ -94,11 +95,11 @@ def test_recordio_files_are_split_among_tasks(classic, tmp_path, monkeypatch):
     for part in range(8):
         with open(tmp_path / f"train-{part}.rec", "wb") as file:
             for n in range(3 * part, 3 * part + 3):
-                record = struct.pack("<IfQQ", 0, n % 3, 0, 0) + images[n]
+                record = struct.pack("<IfQQ", 0, n // 2, 0, 0) + images[n]
                 file.write(struct.pack("<II", 0xCED7230A, len(record)) + record + bytes(-len(record) % 4))
     monkeypatch.setattr("spark_ml_data.etl.layout.file_bytes", lambda total: total // 3)
     config = {
-        "fields": {"image": "image", "label": {"kind": "class", "names": ["c", "b", "a"]}},
+        "fields": {"image": "image", "label": "class"},
         "sources": {"rec": {"recordio": tmp_path / "train-*.rec", "payload": "image"}},
     }
     rows = rows_of(smd.ingest(classic, config, tmp_path / "table"))
@@ -106,4 +107,4 @@ def test_recordio_files_are_split_among_tasks(classic, tmp_path, monkeypatch):
     assert len(list((tmp_path / "table").glob("*.parquet"))) > 1
     for n, data in enumerate(images):
         assert np.array_equal(rows[f"rec/{n}"]["image"], pixels(data))
-        assert rows[f"rec/{n}"]["label"] == n % 3
+        assert rows[f"rec/{n}"]["label"] == n // 2
