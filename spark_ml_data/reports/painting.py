@@ -20,7 +20,7 @@ _MAX_ASPECT = 4
 
 @cache
 def font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(11)
+    return ImageFont.load_default(13)
 
 
 def drawable(text: str, width: float) -> str:

@@ -47,7 +47,7 @@ def samples_of(
 
 def _sample(table: pa.Table, row: int, number: int, fields: Sequence[FieldColumn], height: int) -> Sample:
     panels: dict[str, tuple[str, Image.Image]] = {}
-    legend = {}
+    legend: dict[tuple[str, int], str] = {}
     first: tuple[Image.Image, tuple[int, ...]] | None = None
     under = None
     pixel_fields = [field for field in fields if field.has_pixels]

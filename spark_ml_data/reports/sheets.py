@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from PIL import Image, ImageDraw
 
+from spark_ml_data.etl.summary import counted
 from spark_ml_data.reports.cells import field_columns
 from spark_ml_data.reports.painting import class_colour, drawable, font
 from spark_ml_data.reports.samples import Sample, samples_of
@@ -14,7 +15,8 @@ MAX_SOURCES = 20
 
 _LIMITS = {"rows": (1, 100), "height": (32, 512), "seed": (0, 2**63)}
 _WIDTH = 1280
-_LINE, _GAP, _MARGIN = 15, 2, 10
+_LINE, _GAP, _MARGIN = 16, 2, 10
+_CAPTION_WIDTH = 160
 _LEGEND_SHOWN = 40
 _PAPER, _INK, _FAINT = (255, 255, 255), (20, 20, 20), (95, 95, 95)
 
@@ -38,7 +40,8 @@ def contact_sheets(store: Store, *, sources: Iterable[str] | None, rows: int, he
 
     sheets = [
         _sheet(
-            f"{name}: {known[name]:,} rows", list(samples_of(store, name, fields, rows=rows, height=height, seed=seed))
+            f"{name}: {counted(known[name], 'row')}",
+            list(samples_of(store, name, fields, rows=rows, height=height, seed=seed)),
         )
         for name in names[:MAX_SOURCES]
     ]
@@ -65,9 +68,10 @@ def _sheet(title: str, samples: Sequence[Sample]) -> Image.Image:
 
 
 def _strip(sample: Sample) -> Image.Image:
-    panels = [_stack([picture, _text(title, _FAINT, picture.width)], 0) for title, picture in sample.panels]
+    # A title may be wider than its picture, since a number that is cut would mislead.
+    panels = [_stack([picture, _text(title, _FAINT)], 0) for title, picture in sample.panels]
     line = _flow(panels or [_text("every field is null", _FAINT)], _GAP)
-    return _stack([_text(sample.caption, _INK, line.width), line], 0)
+    return _stack([_text(sample.caption, _INK, max(line.width, _CAPTION_WIDTH)), line], 0)
 
 
 def _text(text: str, colour: tuple[int, int, int], width: int = _WIDTH, *, bold: bool = False) -> Image.Image:

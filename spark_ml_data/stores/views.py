@@ -155,7 +155,7 @@ def by_source(store: Store) -> Store:
         for code, name in enumerate(encoded.dictionary.cast(pa.string()).to_pylist()):
             selection.add(blocks, codes == code, selection.names.setdefault(name, len(selection.names)))
     view = selection.view()
-    view.census = store.census
+    view.census = dict(store.census)
     return view
 
 
