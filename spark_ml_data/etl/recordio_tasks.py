@@ -17,7 +17,7 @@ from spark_ml_data.etl.failures import reported
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.recordio import mxnet, paddle
 from spark_ml_data.stores.recordio.encoding import Encoding, nesting, write_mxnet, write_paddle
-from spark_ml_data.stores.recordio.payloads import BadRecord
+from spark_ml_data.stores.recordio.records import BadRecord
 
 REPORT_SCHEMA = "report string"
 

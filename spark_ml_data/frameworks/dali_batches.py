@@ -123,6 +123,9 @@ class _WithoutKinds(Store):
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
         return self._parent.read(block, start, stop, columns)
 
+    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        return self._parent.lend(block, start, stop, columns)
+
     def describe(self, block: int) -> str:
         return self._parent.describe(block)
 

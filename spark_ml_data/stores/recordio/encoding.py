@@ -12,7 +12,8 @@ from spark_ml_data.schema.fields import Field, checksum_column
 from spark_ml_data.schema.portable import as_file
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.recordio import mxnet, paddle, tensors
-from spark_ml_data.stores.recordio.payloads import IMAGE_HEADER, BadRecord
+from spark_ml_data.stores.recordio.payloads import IMAGE_HEADER
+from spark_ml_data.stores.recordio.records import BadRecord
 
 # Paddle's own writer closes a chunk by count alone. A chunk is read whole, so small ones shuffle better.
 CHUNK_RECORDS = 1000

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.recordio.files import Damage, Lookahead, RecordFile, stat
+from spark_ml_data.stores.recordio.records import Records
 
 MAGIC = b"\x0a\x23\xd7\xce"
 MAX_RECORD_BYTES = 2**29 - 1
@@ -34,32 +35,22 @@ def index(file: RecordFile) -> tuple[NDArray[np.int64], NDArray[np.int64], bytes
     return offsets, np.ones(len(offsets) - 1, np.int64), str(file.modified).encode()
 
 
-def records(data: memoryview, offset: int) -> tuple[list[memoryview], list[int]]:
+def records(data: memoryview, offset: int) -> tuple[Records, NDArray[np.int64]]:
     """The whole records that lie at `offset`, and the offset of each."""
-    found: list[memoryview] = []
-    places: list[int] = []
-    parts: list[memoryview] = []
-    at, size, header_at = 0, len(data), _HEADER.unpack_from
-    while at < size:
-        start = at + 8
-        magic, word = header_at(data, at) if start <= size else (0, 0)
-        # A whole record has no flag, so its word is its length. Nearly all records are whole.
-        if magic == _MAGIC_WORD and word <= MAX_RECORD_BYTES and start + word <= size and not parts:
-            found.append(data[start : start + word])
-            places.append(offset + at)
-            at = start + word + 3 & -4
-            continue
-        flag, length = _parse_header(data[at:start], offset + at, size - at, within=bool(parts))
-        if flag == _FIRST:
-            places.append(offset + at)
-        parts.append(data[start : start + length])
-        if flag == _LAST:
-            found.append(memoryview(MAGIC.join(parts)))
-            parts = []
-        at = start + length + 3 & -4
-    if parts:
-        raise Damage(places[-1], f"the record has no last part. {_REMEDY}")
-    return found, places
+    places, lengths = [], []
+    at, last, header_at = 0, len(data) - _HEADER.size, _HEADER.unpack_from
+    # Nearly all records are in one part. That has no flag, so its word is its length.
+    while at <= last:
+        magic, word = header_at(data, at)
+        if magic != _MAGIC_WORD or word > MAX_RECORD_BYTES or at + word > last:
+            break
+        places.append(at)
+        lengths.append(word)
+        at = (at + word + 11) & -4
+    if at < len(data):
+        return _from_parts(data, offset)
+    starts = np.array(places, np.int64) + _HEADER.size
+    return Records(data, starts, starts + np.array(lengths, np.int64)), starts + (offset - _HEADER.size)
 
 
 def pack_record(record: bytes) -> bytes:
@@ -68,7 +59,7 @@ def pack_record(record: bytes) -> bytes:
     flags = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
     packed = []
     for flag, start, stop in zip(flags, [0, *(cut + 4 for cut in cuts)], [*cuts, len(record)], strict=True):
-        packed += [_HEADER.pack(_MAGIC_WORD, flag << 29 | stop - start), record[start:stop]]
+        packed += [_HEADER.pack(_MAGIC_WORD, flag << 29 | (stop - start)), record[start:stop]]
     return b"".join([*packed, bytes(-len(record) % 4)])
 
 
@@ -104,6 +95,25 @@ def _parse_header(header: memoryview, offset: int, left: int, *, within: bool) -
     return flag, length
 
 
+def _from_parts(data: memoryview, offset: int) -> tuple[Records, NDArray[np.int64]]:
+    found: list[bytes | memoryview] = []
+    parts: list[memoryview] = []
+    places, at = [], 0
+    while at < len(data):
+        start = at + _HEADER.size
+        flag, length = _parse_header(data[at:start], offset + at, len(data) - at, within=bool(parts))
+        if not parts:
+            places.append(offset + at)
+        parts.append(data[start : start + length])
+        if flag in (_WHOLE, _LAST):
+            found.append(parts[0] if flag == _WHOLE else MAGIC.join(parts))
+            parts = []
+        at = (start + length + 3) & -4
+    if parts:
+        raise Damage(places[-1], f"the record has no last part. {_REMEDY}")
+    return Records.joined(found), np.array(places, np.int64)
+
+
 def _scan(file: RecordFile, offset: int, is_listed: bool) -> "array[int]":
     """The offsets of the records from `offset` on."""
     ahead = Lookahead(file, 4096 if is_listed else _SCAN_BYTES)
@@ -115,7 +125,7 @@ def _scan(file: RecordFile, offset: int, is_listed: bool) -> "array[int]":
             raise Damage(offset, f"{damage.what} {stale_index(file)}" if is_listed else damage.what) from None
         if not within:
             offsets.append(offset)
-        offset, within = offset + 8 + length + 3 & -4, flag in (_FIRST, _MIDDLE)
+        offset, within = (offset + 8 + length + 3) & -4, flag in (_FIRST, _MIDDLE)
     if within and offset >= file.size:
         raise Damage(offsets[-1], f"the file is truncated before the record's last part. {_REMEDY}")
     return offsets

@@ -15,6 +15,7 @@ from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.base import Blocks, Store, fingerprint_of
 from spark_ml_data.stores.recordio.files import Path, RecordFile, find_files, parent_of
 from spark_ml_data.stores.recordio.payloads import BytesPayload, ImagePayload, Payload
+from spark_ml_data.stores.recordio.records import Records
 from spark_ml_data.stores.recordio.store import RecordIOStore, Spans
 from spark_ml_data.stores.recordio.tensor_payload import TensorPayload
 from spark_ml_data.stores.retries import in_parallel
@@ -75,9 +76,8 @@ def open_recordio_store(
     else:
         needs_look = payload == "image" or not all(spans.is_mxnet)
         sampled = {number: _records(spans, number) for number in _sampled(len(spans)) if needs_look}
-        nbytes = _unpacked(spans, {number: sum(map(len, records)) for number, records in sampled.items()})
-        examples = [record for records in sampled.values() for record in records]
-        reader = ImagePayload(examples, declared.get("label")) if payload == "image" else BytesPayload()
+        nbytes = _unpacked(spans, {number: records.nbytes for number, records in sampled.items()})
+        reader = ImagePayload(list(sampled.values()), declared.get("label")) if payload == "image" else BytesPayload()
 
     blocks = Blocks(rows, nbytes, np.zeros(len(rows), np.int64))
     fingerprint = fingerprint_of(spans.fingerprint, payload, *(names or ()), rows)
@@ -108,7 +108,7 @@ def _sampled(blocks: int) -> list[int]:
     return np.linspace(0, blocks - 1, min(blocks, _SAMPLED_BLOCKS)).astype(int).tolist()
 
 
-def _records(spans: Spans, number: int) -> list[memoryview]:
+def _records(spans: Spans, number: int) -> Records:
     with spans.records(number) as records:
         return records
 
@@ -127,7 +127,7 @@ def _counted(
 
     def measure(number: int) -> tuple[int, int]:
         with spans.records(number) as records:
-            return payload.count(records), sum(map(len, records))
+            return payload.count(records), records.nbytes
 
     if rows_per_record:
         measured = {number: measure(number)[1] for number in _sampled(len(spans))}

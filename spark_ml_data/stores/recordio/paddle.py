@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from spark_ml_data.stores.recordio import compression
 from spark_ml_data.stores.recordio.compression import MAX_CHUNK_BYTES
 from spark_ml_data.stores.recordio.files import Damage, Lookahead, RecordFile
+from spark_ml_data.stores.recordio.records import Records
 
 MAGIC = b"\x04\x03\x02\x01"
 MAX_RECORD_BYTES = 1 << 30
@@ -46,7 +47,7 @@ def index(file: RecordFile) -> tuple[NDArray[np.int64], NDArray[np.int64], bytes
     return np.array(offsets, np.int64), np.array(counts, np.int64), bytes(headers)
 
 
-def records(data: memoryview, offset: int) -> tuple[list[memoryview], list[int]]:
+def records(data: memoryview, offset: int) -> tuple[Records, NDArray[np.int64]]:
     """The records of the whole chunks that lie at `offset`, and the offset of the chunk of each."""
     found: list[memoryview] = []
     places: list[int] = []
@@ -62,7 +63,7 @@ def records(data: memoryview, offset: int) -> tuple[list[memoryview], list[int]]
         except ValueError as error:
             raise Damage(place, f"the chunk cannot be read: {error}. {_REMEDY}") from None
         places += [place] * chunk.count
-    return found, places
+    return Records.joined(found), np.array(places, np.int64)
 
 
 def pack_chunk(items: Sequence[bytes], *, snappy: bool) -> bytes:

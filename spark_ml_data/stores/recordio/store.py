@@ -1,6 +1,6 @@
 """Many RecordIO files as one store. A block is a run of MXNet's records or of Paddle's chunks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,10 +14,11 @@ from spark_ml_data.schema.fields import Kind, field_of
 from spark_ml_data.stores.base import Blocks, Store, fingerprint_of, table_of
 from spark_ml_data.stores.recordio import mxnet, paddle
 from spark_ml_data.stores.recordio.files import Damage, RecordFile
-from spark_ml_data.stores.recordio.payloads import BadRecord, Payload
+from spark_ml_data.stores.recordio.payloads import Payload
+from spark_ml_data.stores.recordio.records import BadRecord, Records
 from spark_ml_data.stores.retries import REMOTE_THREADS, in_parallel
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 # A small dataset is cut finer, so that one sorted by label still spreads over the ranks.
 _FEWEST_BLOCKS = 64
 _OTHER_FORMATS = {
@@ -74,11 +75,11 @@ class Spans:
         return Span(*self.table[number].tolist())
 
     @contextmanager
-    def records(self, number: int, rows: slice = slice(None)) -> Iterator[list[memoryview]]:
+    def records(self, number: int, rows: slice = slice(None)) -> Iterator[Records]:
         """Some records of a span. A BadRecord that is raised over them comes out with its file and offset."""
         span = self[number]
         file, is_mxnet = self.files[span.file], self.is_mxnet[span.file]
-        split: Callable = mxnet.records if is_mxnet else paddle.records
+        split = mxnet.records if is_mxnet else paddle.records
         try:
             records, places = split(file.read(span.start, span.stop - span.start), span.start)
             if len(records) != span.records:
@@ -87,11 +88,11 @@ class Spans:
         except Damage as damage:
             raise file.damaged(damage) from None
         try:
-            yield records[rows]
+            yield records.part(rows)
         except BadRecord as bad:
             at = range(len(records))[rows][bad.number]
-            which = "the record" if is_mxnet else f"record {at - places.index(places[at])} of the chunk"
-            raise file.damaged(Damage(places[at], f"{which} cannot be read: {bad.what}")) from None
+            which = "the record" if is_mxnet else f"record {at - places.searchsorted(places[at])} of the chunk"
+            raise file.damaged(Damage(int(places[at]), f"{which} cannot be read: {bad.what}")) from None
 
 
 class RecordIOStore(Store):
@@ -103,20 +104,26 @@ class RecordIOStore(Store):
             self.concurrent_reads = REMOTE_THREADS
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        lent = self.lend(block, start, stop, columns)
+        arrays = [column.chunk(0) for column in lent.columns]
+        owned = [array.dictionary_decode() if pa.types.is_dictionary(array.type) else array for array in arrays]
+        return table_of(owned, columns, stop - start)
+
+    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
         if not columns:
             return table_of([], [], stop - start)
         by_record = self._payload.one_row_a_record
         with self._spans.records(block, slice(start, stop) if by_record else slice(None)) as records:
-            table = table_of(self._payload.columns(records, columns), columns, stop - start)
-        for name in columns:
-            self._check_ids(block, name, table[name])
-        return table if by_record else table.slice(start, stop - start)
+            arrays = self._payload.columns(records, columns)
+        for name, array in zip(columns, arrays, strict=True):
+            self._check_ids(block, name, array)
+        return table_of(arrays if by_record else [array[start:stop] for array in arrays], columns, stop - start)
 
     def describe(self, block: int) -> str:
         span = self._spans[block]
         return f"{self._spans.files[span.file].location}, from offset {span.start}"
 
-    def _check_ids(self, block: int, name: str, values: pa.ChunkedArray) -> None:
+    def _check_ids(self, block: int, name: str, values: pa.Array) -> None:
         """Other stores check a class's ids on opening, which here would read every image."""
         field = field_of(self.schema.field(name)) if pa.types.is_integer(values.type) else None
         if field and field.kind is Kind.CLASS and field.names and (pc.max(values).as_py() or 0) >= len(field.names):

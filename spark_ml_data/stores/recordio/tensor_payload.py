@@ -11,7 +11,8 @@ import pyarrow as pa
 from spark_ml_data.schema.facts import with_seen
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind
 from spark_ml_data.stores.recordio import tensors
-from spark_ml_data.stores.recordio.payloads import BadRecord, Payload, binary, offsets_of
+from spark_ml_data.stores.recordio.payloads import Payload, offsets_of
+from spark_ml_data.stores.recordio.records import BadRecord, Records
 from spark_ml_data.stores.recordio.tensors import Tensor
 
 
@@ -41,7 +42,7 @@ class TensorPayload(Payload):
         self._shapes: list[set[tuple[int, ...]]] = [set() for _ in names]
         self._kinds: dict[str, Kind] = {}
 
-    def count(self, records: Sequence[memoryview]) -> int:
+    def count(self, records: Records) -> int:
         """How many rows these records have."""
         batches = self._batches(records)
         for batch in batches:
@@ -72,7 +73,7 @@ class TensorPayload(Payload):
     def jagged(self) -> list[str]:
         return [name for name, form in zip(self._names, self._forms or (), strict=False) if form.levels > 1]
 
-    def columns(self, records: Sequence[memoryview], names: Sequence[str]) -> list[pa.Array | pa.ChunkedArray]:
+    def columns(self, records: Records, names: Sequence[str]) -> list[pa.Array]:
         batches = self._batches(records)
         return [self._column(name, [batch[self._names.index(name)] for batch in batches]) for name in names]
 
@@ -81,7 +82,7 @@ class TensorPayload(Payload):
         is_vector = form.dimensions == 2 if not form.levels else form.levels == 1 and shapes <= {(), (1,)}
         return self._kinds.get(name) in PIXEL_KINDS and form.dtype == "|u1" and is_vector
 
-    def _batches(self, records: Sequence[memoryview]) -> list[list[Tensor]]:
+    def _batches(self, records: Records) -> list[list[Tensor]]:
         batches = []
         for number, record in enumerate(records):
             try:
@@ -115,10 +116,10 @@ class TensorPayload(Payload):
             return f"it has {rows} sample(s), and rows_per_record is {self._rows_per_record}. Leave that option out."
         return None
 
-    def _column(self, name: str, parts: list[Tensor]) -> pa.Array | pa.ChunkedArray:
+    def _column(self, name: str, parts: list[Tensor]) -> pa.Array:
         type = self.schema.field(name).type
         if type == pa.binary():
-            return binary([cell for part in parts for cell in _files(part)])
+            return Records.joined([cell for part in parts for cell in _files(part)]).to_arrow()
         values = np.frombuffer(b"".join([part.data for part in parts]), parts[0].dtype)
         array = pa.array(values.view(np.uint8) != 0 if values.dtype == bool else values)
         if not pa.types.is_list(type):
