@@ -63,12 +63,12 @@ def worked(
     """What `work` gives for each piece, epoch after epoch. With no `threads`, it runs in the caller's."""
     if not pieces:
         return
-    begun = itertools.count()
+    visits = [itertools.count() for _ in pieces]
 
     def begin(row: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
         task = Task(partial(work, pieces[row["piece"]], rng))
         # The loader looks ahead into the epoch after the last, which must cost nothing.
-        if threads and (epochs is None or next(begun) < epochs * len(pieces)):
+        if threads and (epochs is None or next(visits[row["piece"]]) < epochs):
             task.run()
         return {"task": task}
 

@@ -1,0 +1,269 @@
+"""Where the API means to differ from petastorm. tests/etl/test_petastorm.py has where it must not."""
+
+import itertools
+import pickle
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pytest
+import torch
+
+from spark_ml_data.petastorm import NoDataAvailableError, TransformSpec, make_batch_reader, make_reader
+from spark_ml_data.petastorm.codecs import CompressedImageCodec, NdarrayCodec
+from spark_ml_data.petastorm.ngram import NGram
+from spark_ml_data.petastorm.predicates import in_lambda, in_negate, in_pseudorandom_split, in_reduce, in_set
+from spark_ml_data.petastorm.pytorch import BatchedDataLoader, DataLoader, InMemBatchedDataLoader
+from spark_ml_data.petastorm.spark import make_spark_converter
+from spark_ml_data.petastorm.unischema import Unischema, UnischemaField, dict_to_spark_row
+from spark_ml_data.petastorm.weighted_sampling_reader import WeightedSamplingReader
+
+UNEVEN = [100, 7, 55, 1]
+both_readers = pytest.mark.parametrize("make", [make_reader, make_batch_reader])
+
+
+def ids(reader):
+    with reader:
+        return [int(id) for item in reader for id in np.atleast_1d(item.id)]
+
+
+@both_readers
+@pytest.mark.parametrize("groups", [UNEVEN, [100], [1] * 7])
+def test_shards_differ_by_at_most_a_row_and_hold_each_row_once(parquet, make, groups):
+    url = parquet(groups)
+    shards = [ids(make(url, cur_shard=shard, shard_count=3)) for shard in range(3)]
+    assert max(map(len, shards)) - min(map(len, shards)) <= 1
+    assert sorted(itertools.chain(*shards)) == list(range(sum(groups)))
+
+
+@both_readers
+def test_shards_are_even_after_a_predicate(parquet, make):
+    url, options = parquet(UNEVEN), {"predicate": in_lambda(["id"], lambda id: id < 30), "shard_count": 3}
+    shards = [sorted(ids(make(url, cur_shard=shard, **options))) for shard in range(3)]
+    assert shards == np.arange(30).reshape(3, 10).tolist()
+
+
+def test_shards_have_equally_many_ngrams(parquet):
+    url = parquet(UNEVEN)
+    readers = [make_reader(url, NGram({0: ["id"], 1: ["id"]}, 1, "id"), cur_shard=n, shard_count=3) for n in range(3)]
+    shards = [[(window[0].id, window[1].id) for window in reader] for reader in readers]
+    assert list(map(len, shards)) == [53] * 3
+    assert sorted(itertools.chain(*shards)) == [(id, id + 1) for id in range(162) if id not in (99, 106, 161)]
+
+
+@both_readers
+@pytest.mark.parametrize(("rows", "epochs"), [(17, 1), (33, 1), (17, 3), (9, 16)])
+def test_ranks_take_equally_many_batches(parquet, make, rows, epochs):
+    url = parquet([rows])
+    readers = [make(url, cur_shard=shard, shard_count=2, num_epochs=epochs) for shard in range(2)]
+    ranks = [[batch["id"].tolist() for batch in DataLoader(reader, 8)] for reader in readers]
+    assert len(ranks[0]) == len(ranks[1])
+    assert sorted(id for rank in ranks for batch in rank for id in batch) == sorted(list(range(rows)) * epochs)
+
+
+def test_too_few_rows_for_the_shards_are_refused_on_every_rank(parquet):
+    with pytest.raises(NoDataAvailableError, match="2 rows, too few for 3 shards"):
+        make_reader(parquet([2]), cur_shard=0, shard_count=3)
+
+
+def test_an_endless_reader_with_no_rows_ends(parquet):
+    assert ids(make_reader(parquet([5]), predicate=in_set([], "id"), num_epochs=None)) == []
+
+
+@both_readers
+def test_a_seed_fixes_the_order_whatever_the_threads_and_epochs_differ(parquet, make):
+    url, options = parquet([5] * 8), {"num_epochs": 2, "shuffle_rows": True}
+    order = ids(make(url, seed=1, **options))
+    assert order == ids(make(url, seed=1, reader_pool_type="dummy", **options)) != ids(make(url, seed=2, **options))
+    assert order[:40] != order[40:]
+    assert any(order[at : at + 5] != sorted(order[at : at + 5]) for at in range(0, 40, 5))
+
+
+def test_by_default_row_groups_are_shuffled_anew_and_their_rows_are_not(parquet):
+    url = parquet([2] * 30)
+    order = ids(make_reader(url))
+    assert order != ids(make_reader(url))
+    assert order[1::2] == [id + 1 for id in order[::2]]
+
+
+@both_readers
+def test_the_shuffling_queue_mixes_row_groups_repeatably(parquet, make):
+    def order():
+        reader = make(url, shuffle_row_groups=False, seed=0)
+        return torch.cat([batch["id"] for batch in BatchedDataLoader(reader, 8, shuffling_queue_capacity=50)]).tolist()
+
+    url = parquet([10] * 20)
+    assert order() == order()
+    assert sorted(order()) == list(range(200))
+    assert len({id // 10 for id in order()[:8]}) > 2
+
+
+@pytest.mark.parametrize(("pool", "in_caller"), [("thread", False), ("process", False), ("dummy", True)])
+def test_a_transform_runs_once_for_each_row_in_the_loaders_threads(parquet, pool, in_caller):
+    seen = []
+    spec = TransformSpec(lambda row: seen.append(threading.current_thread() is threading.main_thread()) or row)
+    with make_reader(parquet([1] * 40), transform_spec=spec, reader_pool_type=pool, workers_count=1) as reader:
+        assert len(list(reader)) == 40
+    assert seen == [in_caller] * 40
+
+
+def test_a_failure_is_never_taken_for_the_end(parquet):
+    reader = make_reader(parquet([2, 2]), transform_spec=TransformSpec(lambda row: row["absent"]))
+    for _ in range(2):
+        with pytest.raises(KeyError, match="absent"):
+            next(reader)
+
+
+def test_a_loop_that_was_broken_off_starts_over_and_leaves_no_thread(parquet):
+    before = set(threading.enumerate())
+    with DataLoader(make_reader(parquet([4] * 20)), 3) as loader:
+        next(iter(loader))
+        assert sorted(id for batch in loader for id in batch["id"].tolist()) == list(range(80))
+    assert set(threading.enumerate()) <= before
+
+
+def test_nulls_arrive_in_one_dtype(parquet):
+    columns = {"n": [1, 2, None, 4], "s": ["a", "None", None, "d"], "b": [True, False, None, True]}
+    url = parquet([2, 2], big=[None, 2**60 + 1, None, 2**60 + 3], **columns)
+    first, second = make_batch_reader(url, shuffle_row_groups=False)
+    assert first.n.dtype == second.n.dtype == np.float64
+    assert (first.s.tolist(), second.s.tolist()) == (["a", "None"], [None, "d"])
+    assert (second.b.tolist(), second.big.tolist()) == ([None, True], [None, 2**60 + 3])
+    assert [row.n for row in make_reader(url, shuffle_row_groups=False)] == columns["n"]
+    for make, spec in itertools.product([make_reader, make_batch_reader], [None, TransformSpec(lambda rows: rows)]):
+        first, second = DataLoader(make(url, shuffle_row_groups=False, transform_spec=spec), 2)
+        assert spec or first["n"].dtype == first["b"].dtype == torch.float64
+        np.testing.assert_array_equal([second["n"], second["b"]], [[np.nan, 4], [np.nan, 1]])
+        assert (second["s"], second["big"]) == ([None, "d"], [None, 2**60 + 3])
+
+
+def test_null_and_ragged_arrays_reach_torch_as_lists(dataset):
+    values = [np.ones(1, np.uint16), None, np.ones(3, np.uint16)]
+    url = dataset([3], [UnischemaField("a", np.uint16, (None,), NdarrayCodec(), True)], a=values)
+    (batch,) = DataLoader(make_reader(url), 3)
+    assert [a if a is None else (a.dtype, len(a)) for a in batch["a"]] == [(torch.int32, 1), None, (torch.int32, 3)]
+
+
+@both_readers
+def test_no_column_is_dropped(parquet, make):
+    columns = {"_c0": [1, 2], "a b": [[1], [2, 3]], "grid": [[[1, 2]], [[3, 4]]], "points": [[{"x": 1}], []]}
+    url = parquet([1, 1], map=pa.array([{"k": 1}, {}], pa.map_(pa.string(), pa.int8())), **columns)
+    (batch,) = DataLoader(make(url, shuffle_row_groups=False), 2)
+    assert (batch["_c0"].tolist(), batch["grid"].tolist()) == (columns["_c0"], columns["grid"])
+    assert [row.tolist() for row in batch["a b"]] == columns["a b"]
+    assert (batch["points"], batch["map"]) == (columns["points"], [{"k": 1}, {}])
+    assert np.all(pickle.loads(pickle.dumps(next(make(url, shuffle_row_groups=False))))._c0 == 1)
+
+
+def test_predicates_choose_the_same_rows_under_both_readers(parquet):
+    url, split = parquet([30, 30]), in_pseudorandom_split([0.5, 0.5], 0, "id")
+    predicate = in_reduce([in_negate(split), in_lambda(["id"], lambda id: id > 9)], all)
+    rest = set(range(10, 60)) - set(ids(make_reader(url, predicate=split)))
+    assert 10 < len(rest) < 40
+    assert (
+        set(ids(make_reader(url, predicate=predicate))) == set(ids(make_batch_reader(url, predicate=predicate))) == rest
+    )
+
+
+def test_filters_apply_to_any_column(parquet):
+    filters = [[("id", "<", 2)], [("id", "=", 7)]]
+    assert sorted(ids(make_batch_reader(parquet([5, 5]), filters=filters))) == [0, 1, 7]
+
+
+@pytest.mark.parametrize(("limit", "reads"), [(None, 4), (1, 12)])
+def test_the_disk_cache_spares_reads_within_its_limit(parquet, tmp_path, limit, reads):
+    options = {"cache_type": "local-disk", "cache_location": tmp_path / "cache", "cache_size_limit": limit}
+    reader = make_reader(parquet(UNEVEN), num_epochs=3, reader_pool_type="dummy", **options)
+    assert sorted(ids(reader)) == sorted(list(range(163)) * 3)
+    assert reader.diagnostics["blocks_read"] == reads
+    reader.cleanup_cache()
+    assert not list((tmp_path / "cache").iterdir())
+
+
+def test_rows_come_from_a_filesystem_that_is_given(parquet, tmp_path):
+    parquet([3])
+    memory = fsspec.filesystem("memory")
+    memory.pipe(f"{tmp_path}/elsewhere/0.parquet", (tmp_path / "rows" / "0.parquet").read_bytes())
+    assert ids(make_reader(f"file://{tmp_path}/elsewhere", filesystem=memory)) == [0, 1, 2]
+    below = pafs.SubTreeFileSystem(str(tmp_path.parent), pafs.LocalFileSystem())
+    assert ids(make_reader(f"s3://{tmp_path.name}/rows", filesystem=below)) == [0, 1, 2]
+
+
+def test_a_list_of_files_is_read_in_its_order(parquet):
+    urls = [parquet([2], name, id=values) + "/0.parquet" for name, values in {"b": [2, 3], "a": [0, 1]}.items()]
+    assert ids(make_batch_reader(urls, shuffle_row_groups=False)) == [2, 3, 0, 1]
+
+
+def test_rows_beyond_the_capacity_are_not_left_out_silently(parquet):
+    with pytest.warns(UserWarning, match="more rows than rows_capacity=4"):
+        InMemBatchedDataLoader(make_reader(parquet([5])), rows_capacity=4)
+
+
+def test_delete_spares_the_users_own_data(parquet):
+    converter = make_spark_converter(url := parquet([3]))
+    with pytest.raises(PermissionError, match="nothing was deleted"):
+        converter.delete()
+    assert len(converter) == len(ids(make_reader(url))) == 3
+
+
+def test_a_rank_that_reads_every_row_is_warned(parquet, monkeypatch):
+    monkeypatch.setenv("HOROVOD_RANK", "1")
+    monkeypatch.setenv("HOROVOD_SIZE", "2")
+    converter = make_spark_converter(parquet([3]))
+    with pytest.warns(UserWarning, match="pass cur_shard=1 and shard_count=2"), converter.make_torch_dataloader():
+        pass
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"rowgroup_selector": object()}, NotImplementedError, "predicate="),
+        ({"predicate": lambda row: True}, ValueError, "in_lambda"),
+        ({"predicate": in_set([1], "idd")}, ValueError, "idd.*id"),
+        ({"transform_spec": TransformSpec(lambda row: row | {"new": 1})}, ValueError, "new.*edit_fields"),
+        ({"transform_spec": TransformSpec(lambda row: {})}, ValueError, "id.*removed_fields"),
+        ({"transform_spec": TransformSpec(lambda row: None)}, TypeError, "Return the row"),
+        ({"schema_fields": NGram({0: ["id"], 1: ["id"]}, 1, "id")}, NotImplementedError, "in order of 'id'"),
+        ({"cur_shard": 2, "shard_count": 2}, ValueError, "below shard_count"),
+        ({"filesystem": "s3"}, TypeError, "storage_options"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(parquet, options, error, message):
+    with pytest.raises(error, match=message):
+        list(make_reader(parquet([3], id=[2, 1, 0]), **options))
+
+
+def test_readers_of_unlike_fields_are_not_mixed(parquet):
+    with pytest.raises(ValueError, match="must agree"):
+        WeightedSamplingReader([make_reader(parquet([1])), make_reader(parquet([1], "other", x=[1]))], [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({}, "no value for 'a'"),
+        ({"a": np.zeros((2, 2), np.uint16), "b": 1}, "'b', which is not a field"),
+        ({"a": np.zeros((2, 2))}, "uint16, not float64"),
+        ({"a": np.zeros((2, 3), np.uint16)}, r"a value has \(2, 3\)"),
+        ({"a": np.zeros((2, 2), np.uint16)}, "JPEG file does not keep"),
+    ],
+)
+def test_a_row_that_does_not_fit_its_schema_is_refused(row, message):
+    with pytest.raises(ValueError, match=message):
+        dict_to_spark_row(Unischema("S", [UnischemaField("a", np.uint16, (None, 2), CompressedImageCodec("jpg"))]), row)
+
+
+def test_reading_imports_neither_spark_nor_a_framework(samples):
+    program = f"""
+import sys
+from spark_ml_data.petastorm import make_reader, codecs, predicates, spark
+from spark_ml_data.petastorm.etl import dataset_metadata
+rows = list(make_reader({Path(samples, "petastorm", "0.7.0").as_uri()!r}))
+print(len(rows), {{"pyspark", "torch", "tensorflow", "cv2", "petastorm"}} & set(sys.modules))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "100 set()\n"
