@@ -168,6 +168,10 @@ def open_dataset(
     `version` is a Delta version, by default the latest. `source_column` holds each row's source. `fields` declares
     kinds, as in `{"content": {"kind": "image"}}`. `storage_options` go to the object store's client.
     """
+    if isinstance(url, list | tuple):
+        raise TypeError(
+            f"open_dataset takes one path, not a {type(url).__name__}. Open each, and join them with union."
+        )
     location = locate(url, storage_options)
     declared = parse_fields(fields, where="fields") if fields else {}
     return Converter(open_store(location, version=version, source_column=source_column, fields=declared), location)
@@ -178,6 +182,8 @@ def union(converters: Iterable[Converter] | Mapping[str, Converter]) -> Converte
 
     In a list, sources keep their names. In a dict, each dataset becomes one source, named by its key.
     """
+    if isinstance(converters, Converter):
+        raise TypeError("union takes a list or a dict of converters, as in union([first, second]).")
     names = list(converters) if isinstance(converters, Mapping) else None
     parts = list(converters.values() if isinstance(converters, Mapping) else converters)
     if not parts:

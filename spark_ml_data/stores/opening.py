@@ -1,5 +1,6 @@
 """From a path to a store: one of our tables, a Delta table, or anyone's Parquet."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,8 +28,7 @@ from spark_ml_data.stores.views import by_source
 def open_store(root: Location, *, version: int | None, source_column: str | None, fields: Mapping[str, Field]) -> Store:
     info = retried(root, lambda: root.filesystem.get_file_info(root.path))
     if info.type == pafs.FileType.NotFound:
-        hint = " Only dedicated compute mounts DBFS; elsewhere use a Volume." if root.url.startswith("dbfs:") else ""
-        raise FileNotFoundError(f"{root} does not exist. Give a Parquet file or folder, or a Delta table.{hint}")
+        raise FileNotFoundError(f"{root} does not exist. Give a Parquet file or folder, or a Delta table.{_hint(root)}")
     if not info.is_file and kind_of(root / DELTA_FOLDER) == pafs.FileType.Directory:
         from spark_ml_data.stores.delta import open_delta
 
@@ -58,6 +58,14 @@ def open_store(root: Location, *, version: int | None, source_column: str | None
     files = with_partitions(table_files(root, snapshot.unlisted, snapshot.others))
     warn_of_others(root, snapshot.others)
     return open_petastorm(root, files, source_column, fields) or _open_files(root, files, source_column, fields)
+
+
+def _hint(missing: Location) -> str:
+    if "*" in missing.path:
+        return " Patterns are not expanded: name the folder."
+    if re.fullmatch(r"\w+\.\w+\.(?!parquet$)\w+", missing.name):
+        return " To read a catalog's table, pass its name to make_converter."
+    return " Only dedicated compute mounts DBFS; elsewhere use a Volume." if missing.url.startswith("dbfs:") else ""
 
 
 def open_manifest(

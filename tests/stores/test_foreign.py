@@ -35,3 +35,11 @@ def test_files_that_databricks_did_not_commit_or_has_replaced_are_left_out(tmp_p
     (folder / "_committed_22").write_text(json.dumps({"added": names[1:2], "removed": names[:1]}))
     with pytest.warns(UserWarning, match="failed or replaced writes"):
         assert values_of(smd.open_dataset(tmp_path)) == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("url", "remedy"), [("data/*.parquet", "name the folder"), ("main.ml.features", "make_converter"), (["a"], "union")]
+)
+def test_what_other_readers_take_for_a_path_gets_its_remedy(url, remedy):
+    with pytest.raises((FileNotFoundError, TypeError), match=remedy):
+        smd.open_dataset(url)
