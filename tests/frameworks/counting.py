@@ -49,7 +49,7 @@ class Network(recipes.load("network.py")["Network"]):
 
 
 class Resizing(Network):
-    """Once the job is down to two ranks, it gives up a slot, and later gets it back."""
+    """Once the job is down to one rank, it is given two more slots, and later gives one up."""
 
     def __init__(self):
         super().__init__()
@@ -59,7 +59,7 @@ class Resizing(Network):
         if rank == 0:
             self.sizes += [size] * (self.sizes[-1:] != [size])
             Path("sizes").write_text(str(self.sizes))
-            if slots := {(2,): 1, (2, 1): 2}.get(tuple(self.sizes)):
+            if slots := {(1,): 3, (1, 3): 2}.get(tuple(self.sizes)):
                 Path("hosts.new").write_text(f"127.0.0.1:{slots}\n")
                 Path("hosts.new").replace("hosts")
                 # horovodrun looks at the hosts once a second, and the epochs must not run out first.

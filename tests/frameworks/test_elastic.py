@@ -11,20 +11,20 @@ from tests.loader.tables import numbers
 
 
 @pytest.mark.slow
-def test_each_row_is_committed_once_as_horovod_ranks_die_leave_and_join(tmp_path):
+def test_each_row_is_committed_once_as_horovod_ranks_die_join_and_leave(tmp_path):
     recipes.prepare(tmp_path, "elastic.py")
     (tmp_path / "network.py").write_text("from tests.frameworks.counting import Resizing as Network\n")
     # Horovod bans a failed rank's whole host, and takes these two names for two hosts that need no ssh.
     (tmp_path / "hosts").write_text("localhost:1\n")
     script = tmp_path / "hosts.sh"
     # The first host to be listed gets rank 0, so the second appears a moment later.
-    script.write_text("#!/bin/sh\ncat hosts\n[ -e listed ] || { touch listed; echo 127.0.0.1:2 >> hosts; }\n")
+    script.write_text("#!/bin/sh\ncat hosts\n[ -e listed ] || { touch listed; echo 127.0.0.1:1 >> hosts; }\n")
     script.chmod(0o755)
-    options = ["-np", "3", "--min-np", "1", "--host-discovery-script", script, "--network-interface", LOOPBACK]
-    command = [BIN / "horovodrun", *options, sys.executable, "elastic.py"]
-    # Five steps after a commit.
-    output = recipes.run(tmp_path, *command, KILL_AT="rank 0 of 3, step 16", HOROVOD_GLOO_TIMEOUT_SECONDS="120")
-    assert (tmp_path / "sizes").read_text() == "[2, 1, 2]", output
+    options = ["-np", "2", "--min-np", "1", "--max-np", "3", "--host-discovery-script", script]
+    command = [BIN / "horovodrun", *options, "--network-interface", LOOPBACK, sys.executable, "elastic.py"]
+    # Five steps after a commit. Only one rank survives, since a second may notice only at Gloo's timeout.
+    output = recipes.run(tmp_path, *command, KILL_AT="rank 0 of 2, step 16", HOROVOD_GLOO_TIMEOUT_SECONDS="120")
+    assert (tmp_path / "sizes").read_text() == "[1, 3, 2]", output
     recipes.assert_trained(torch.load(tmp_path / "weights.pt"))
 
 
