@@ -9,7 +9,7 @@ import time
 
 
 class DelayProxy(socketserver.ThreadingTCPServer):
-    """Leads from `port` to `target`, with half of `round_trip` seconds each way. Nothing passes while `open` is clear."""
+    """Leads from `port` to `target`, with half of `round_trip` seconds each way. Clearing `open` stalls it."""
 
     daemon_threads = True
 

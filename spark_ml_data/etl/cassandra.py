@@ -1,6 +1,7 @@
 """`write_cassandra`. Spark and the driver are imported only when it is called."""
 
 import contextlib
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -91,7 +92,10 @@ def _write_frame(
 
     class Inserts:
         def write(self, rows: "DataFrame", _: object) -> None:
-            schema = pa.schema((part.name, plain(part.type)) for part in to_arrow_schema(rows.schema.toNullable()))
+            # Newer releases of pyspark want a time zone. Older ones take none, and use UTC.
+            zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
+            parts = to_arrow_schema(rows.schema.toNullable(), **cast(Any, zone))
+            schema = pa.schema((part.name, plain(part.type)) for part in parts)
             plan = write.prepare(schema, kinds, source_column=source_column, held=held)
             # mapInArrow would take a dot in a name for a struct's member.
             numbered = rows.toDF(*(f"c{at}" for at in range(len(schema))))

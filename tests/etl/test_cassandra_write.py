@@ -137,17 +137,18 @@ def test_a_task_that_runs_twice_adds_no_duplicate(classic, cassandra, session, t
     assert len(written) == stored_rows(session, table) == stored_rows(session, f"{table}_metadata") == 50
 
 
-def test_appending_widens_the_table_and_a_failed_append_changes_nothing(classic, cassandra, session, table):
+def test_appending_widens_the_table_and_a_failed_append_changes_nothing(classic, cassandra, table, tmp_path):
     def write(rows, schema="id int, camera string, label string", **options):
         frame = classic.createDataFrame(rows, schema).coalesce(1)
         return smd.write_cassandra(frame, table, **options, **cassandra.plain)
 
     first = write([(1, "a", "dog"), (1, "b", "cat")], source_column="camera", fields={"label": "class"})
     before = rows_of(first)
+    smd.open_cassandra(table, id_file=tmp_path / "ids", **cassandra.plain)
     wider = "id int, camera string, label string, size int"
     with pytest.raises(FileExistsError, match="mode='overwrite' or 'append'"):
         write([(2, "a", "dog")])
-    with pytest.raises(ValueError, match="'id' is int32 in .* but int64"):
+    with pytest.raises(ValueError, match=r"'id' is int32 in .* but int64"):
         write([(2, "a", "dog")], "id long, camera string, label string", mode="append")
     with pytest.raises(ValueError, match="The id 2 occurs 2 times"):
         write([(2, "a", "eel", 1), (2, "a", "eel", 2), (3, "a", "eel", 3)], wider, mode="append")
@@ -158,6 +159,10 @@ def test_appending_widens_the_table_and_a_failed_append_changes_nothing(classic,
     assert both.sources == {"a": 2, "b": 1, "c": 1}
     found = {(row["id"], row["camera"]): (both.classes("label")[row["label"]], row["size"]) for row in rows_of(both)}
     assert found == {(1, "a"): ("dog", 0), (1, "b"): ("cat", 0), (2, "a"): ("ant", 0), (4, "c"): ("dog", 7)}
+
+    saved = smd.open_cassandra(table, id_file=tmp_path / "ids", **cassandra.plain)
+    assert rows_of(saved) == before
+    assert saved.dataloader(1).state_dict() == first.dataloader(1).state_dict()
 
     state = both.dataloader(1).state_dict()
     replaced = write([(5, "z", "elk")], mode="overwrite")
@@ -177,7 +182,7 @@ def test_other_peoples_tables_and_rows_too_large_are_refused(classic, cassandra,
     assert stored_rows(session, theirs) == 1
 
     large = classic.range(1).withColumn("text", F.repeat(F.lit("x"), F.col("id").cast("int") + (17 << 20)))
-    with pytest.raises(ValueError, match="row 0 has 17,8.* bytes.*commitlog_segment_size"):
+    with pytest.raises(ValueError, match=r"row 0 has 17,8.* bytes.*commitlog_segment_size"):
         smd.write_cassandra(large, f"{theirs}_2", **cassandra.plain)
     with pytest.raises(FileNotFoundError, match="has not finished"):
         smd.open_cassandra(f"{theirs}_2", **cassandra.plain)

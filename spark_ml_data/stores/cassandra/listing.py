@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spark_ml_data.schema.declared import is_integer
-from spark_ml_data.stores.cassandra.record import WRITE
+from spark_ml_data.stores.cassandra.record import parse_record
 from spark_ml_data.stores.cassandra.tables import Table
 from spark_ml_data.stores.cassandra.values import Column
 from spark_ml_data.stores.columns import conform, plain
@@ -34,37 +34,38 @@ _MARK = b"spark_ml_data_ids"
 _METADATA_PAGE = 5000
 # The server reads whole rows even when it is asked for keys alone.
 _DATA_PAGE = 100
-_WRITE = Column(name=WRITE, type=pa.int64(), stored_name=WRITE, stored_type=pa.int64())
 
 
 def list_rows(client: "Client", data: Table, metadata: Table | None) -> pa.Table:
     """In the order of their keys, which is the same for every rank, and for a copy of the table in another cluster."""
-    listed = _scanned(client, metadata or data, _held_columns(data, metadata) if metadata else [], bool(metadata))
-    if data.record and WRITE in listed.column_names:
-        listed = listed.filter(pc.is_in(listed[WRITE], pa.array(data.record.writes, pa.int64()))).drop_columns(WRITE)
-    return listed.sort_by(KEYS)
+    if metadata is None:
+        columns, pages = [], data.pages(client, [], size=_DATA_PAGE)
+    else:
+        _check_keys(data, metadata)
+        writes = data.record.writes if data.record and data.record.metadata_table == metadata.name.table else None
+        columns = _their_columns(data, metadata) if writes is None else _our_columns(data, metadata)
+        pages = metadata.pages(client, columns, size=_METADATA_PAGE, writes=writes)
+    names = [KEYS, *(column.name for column in columns)]
+    return pa.concat_tables(pa.table([keys, *rows.columns], names) for keys, rows in pages).sort_by(KEYS)
 
 
 def rows_of_write(client: "Client", metadata: Table, write: int) -> int:
-    return pc.sum(pc.equal(_scanned(client, metadata, [_WRITE], True)[WRITE], write), min_count=0).as_py()
+    return sum(len(keys) for keys, _ in metadata.pages(client, [], size=_METADATA_PAGE, writes=[write]))
 
 
-def _scanned(client: "Client", table: Table, columns: list[Column], are_small: bool) -> pa.Table:
-    pages = table.pages(client, columns, size=_METADATA_PAGE if are_small else _DATA_PAGE)
-    names = [KEYS, *(column.name for column in columns)]
-    return pa.concat_tables(pa.table([keys, *rows.columns], names) for keys, rows in pages)
-
-
-def _held_columns(data: Table, metadata: Table) -> list[Column]:
-    if metadata.key_type != data.key_type or metadata.key_cql_type.endswith("uuid") != data.key_cql_type.endswith(
-        "uuid"
-    ):
+def _check_keys(data: Table, metadata: Table) -> None:
+    if len({(table.key_type, table.key_cql_type.endswith("uuid")) for table in (data, metadata)}) > 1:
         raise ValueError(
             f"the ids of {metadata.name} are {metadata.key_cql_type}, but those of {data.name} are "
             f"{data.key_cql_type}. Name the metadata table that belongs to it."
         )
-    if data.record and metadata.name.table == data.record.metadata_table and WRITE in metadata.columns:
-        return [*(column for column in data.columns.values() if column.stored_name in metadata.columns), _WRITE]
+
+
+def _our_columns(data: Table, metadata: Table) -> list[Column]:
+    return [column for column in data.columns.values() if column.stored_name in metadata.columns]
+
+
+def _their_columns(data: Table, metadata: Table) -> list[Column]:
     return [
         replace(column, name=f"metadata_{name}") if data.columns.get(name, column).type != column.type else column
         for name, column in metadata.columns.items()
@@ -100,8 +101,8 @@ def chosen(data: Table, ids: Iterable[Any], listed: pa.Table | None) -> pa.Table
     return listed.take(places)
 
 
-def load(file: Location, data: Table) -> pa.Table | None:
-    """None if there is no such file."""
+def load(file: Location, data: Table) -> tuple[Table, pa.Table] | None:
+    """The table as it was described then, so that appending changes no class id, and the list. None with no file."""
     try:
         stored = retried(file, lambda: file.filesystem.open_input_file(file.path).read())
     except FileNotFoundError:
@@ -122,12 +123,15 @@ def load(file: Location, data: Table) -> pa.Table | None:
     if about["identity"] != data.identity:
         whose = "an earlier table of that name" if about["table"] == str(data.name) else about["table"]
         raise ValueError(f"id_file {file} lists not {data.name} but {whose}. Delete it, or name another file.")
-    return pa.table([conform(column, plain(column.type)) for column in listed.columns], listed.column_names)
+    if record := parse_record(about["record"], str(file)):
+        data = replace(data, record=record, columns={column.name: column for column in record.columns()})
+    return data, pa.table([conform(column, plain(column.type)) for column in listed.columns], listed.column_names)
 
 
 def save(file: Location, data: Table, listed: pa.Table) -> None:
     """Leaves a file that is there already, so that all who load it afterwards have the same list."""
-    about = {"version": FILE_VERSION, "table": str(data.name), "identity": data.identity}
+    record = data.record.to_comment() if data.record else ""
+    about = {"version": FILE_VERSION, "table": str(data.name), "identity": data.identity, "record": record}
     stream = pa.BufferOutputStream()
     pq.write_table(
         listed.replace_schema_metadata({_MARK: json.dumps(about)}), stream, compression="zstd", write_page_checksum=True

@@ -60,32 +60,32 @@ def open_cassandra(
         raise ValueError("ids and id_file are both given, and each says which rows to read. Leave one out.")
     client = Client(parse_settings(hosts, connection))
     try:
-        data = find_table(client, name, id_column)
-        listed = _listed(client, data, metadata, ids, id_file)
+        data, listed = _listed(client, find_table(client, name, id_column), metadata, ids, id_file)
         return Converter(_store(client, data, listed, declared, source_column))
     except BaseException:
         client.close()
         raise
 
 
-def _listed(client: "Client", data: Table, metadata: Name | None, ids: Iterable[Any] | None, id_file: Any) -> pa.Table:
+def _listed(
+    client: "Client", data: Table, metadata: Name | None, ids: Iterable[Any] | None, id_file: Any
+) -> tuple[Table, pa.Table]:
     if data.record and not data.record.writes:
         raise FileNotFoundError(f"{data.url} holds only a write that has not finished. Wait for it, or run it again.")
     if data.record and metadata is None:
         metadata = Name(data.name.keyspace, data.record.metadata_table)
     file = None if id_file is None else locate(id_file)
-    if file and (saved := listing.load(file, data)) is not None:
+    if file and (saved := listing.load(file, data)):
         return saved
     index = metadata and find_table(client, metadata, data.key)
     if index and index.name == data.name:
         index = None
     if ids is not None:
-        return listing.chosen(data, ids, listing.list_rows(client, data, index) if index else None)
+        return data, listing.chosen(data, ids, listing.list_rows(client, data, index) if index else None)
     listed = listing.list_rows(client, data, index)
-    if file is None:
-        return listed
-    listing.save(file, data, listed)
-    return listing.load(file, data)
+    if file:
+        listing.save(file, data, listed)
+    return (file and listing.load(file, data)) or (data, listed)
 
 
 def _store(

@@ -2,14 +2,14 @@
 
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from spark_ml_data.stores.base import table_of
-from spark_ml_data.stores.cassandra.record import Record, parse_record
+from spark_ml_data.stores.cassandra.record import WRITE, Record, parse_record
 from spark_ml_data.stores.cassandra.values import Column, arrow_type
 
 if TYPE_CHECKING:
@@ -107,11 +107,14 @@ class Table:
                 found[index] = rows
         return self.decoded(columns, [rows[0] for rows in found], keys)
 
-    def pages(self, client: "Client", columns: Sequence[Column], *, size: int) -> Iterator[tuple[pa.Array, pa.Table]]:
-        """The keys and these columns of every row, in the server's order."""
-        cql = self.select([*(column.stored_name for column in columns), self.key])
+    def pages(
+        self, client: "Client", columns: Sequence[Column], *, size: int, writes: Collection[int] | None = None
+    ) -> Iterator[tuple[pa.Array, pa.Table]]:
+        """The keys and these columns of every row, or of those that `writes` added, in the server's order."""
+        cql = self.select([*(column.stored_name for column in columns), *[WRITE] * (writes is not None), self.key])
         key = Column(name=self.key, type=self.key_type, stored_name=self.key, stored_type=self.key_type)
-        for rows in client.pages(cql, f"listing the ids of {self.url}", size=size):
+        for page in client.pages(cql, f"listing the ids of {self.url}", size=size):
+            rows = page if writes is None else [row for row in page if row[-2] in writes]
             keys = key.decode([row[-1] for row in rows])
             yield keys, self.decoded(columns, rows, keys)
 
