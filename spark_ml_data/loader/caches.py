@@ -24,10 +24,10 @@ DISK_FORMAT = 1
 _DIGEST_BYTES = 8
 
 
-def direct_read(store: Store, columns: Sequence[str], meter: Meter) -> Read:
+def direct_read(store: Store, columns: Sequence[str], meter: Meter, *, lend: bool = False) -> Read:
     def read(block: int, start: int, stop: int) -> pa.Table:
         with meter.timing("read_seconds"):
-            table = store.read(block, start, stop, columns)
+            table = (store.lend if lend else store.read)(block, start, stop, columns)
         meter.add(blocks_read=1, bytes_read=table.nbytes)
         return table
 

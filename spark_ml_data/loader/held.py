@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.loader import values
+from spark_ml_data.loader.blobs import Blobs, is_blob
 from spark_ml_data.loader.layout import Form, Layout, Leaf, host_dtype
 from spark_ml_data.loader.stats import Meter
 from spark_ml_data.loader.target import Array, Memory
@@ -22,7 +23,7 @@ Read = Callable[[int, int, int], pa.Table]
 """Rows [start, stop) of a block, with the layout's columns."""
 
 Stored = dict[str, Any]
-"""Rows as they are held: a matrix for each dtype of scalars, and an array for each other leaf but the pixels."""
+"""Held rows: a matrix for each dtype of scalars, and an array or a list for each other leaf but the pixels."""
 
 # Transposing this much at a time stays within the processor's cache, and seldom waits for the GIL.
 TRANSPOSE_BYTES = 2 << 20
@@ -81,6 +82,10 @@ class HeldRows:
         self._arrays: dict[str, Array] = {}
         self._arrow: dict[int, dict[str, pa.Array]] = {}
         self._joined: dict[str, pa.Array] = {}
+        self._blobs: dict[str, Blobs] = {}
+        self._in_arrow = [
+            leaf for leaf in holder.layout.leaves if leaf.form in (Form.RAGGED, Form.OBJECT) and not is_blob(leaf)
+        ]
         self._tasks: dict[int, Task[None]] = {}
         self._lock = threading.Lock()
 
@@ -149,8 +154,8 @@ class HeldRows:
         memory = self._holder.memory
         rows = memory.adopt(positions)
         taken = {name: memory.take(array, rows) for name, array in self._arrays.items()}
-        leaves = [leaf for leaf in self._holder.layout.leaves if leaf.form in (Form.RAGGED, Form.OBJECT)]
-        return taken | self._take_arrow(leaves, positions) if leaves else taken
+        taken |= {key: blobs.take(positions) for key, blobs in self._blobs.items()}
+        return taken | self._take_arrow(self._in_arrow, positions) if self._in_arrow else taken
 
     def _take_arrow(self, leaves: list[Leaf], positions: np.ndarray) -> Stored:
         indices = pa.array(positions)
@@ -187,6 +192,12 @@ class HeldRows:
         memory = self._holder.memory
         arrow, scalars = {}, {}
         for leaf in self._holder.layout.leaves:
+            if leaf.key in self._blobs:
+                column = table.column(leaf.column)
+                if column.null_count and not leaf.nullable:
+                    values.leaf_array(table, leaf)  # Refuses the null.
+                self._blobs[leaf.key].put(rows.start, column)
+                continue
             array = values.leaf_array(table, leaf)
             if leaf.form is Form.NUMBER:
                 scalars[leaf.key] = values.numbers(array, leaf)
@@ -208,23 +219,23 @@ class HeldRows:
 
     def _allocate(self) -> None:
         with self._lock:
-            if not self._arrays:
+            if not self._arrays and not self._blobs:
                 rows, empty = int(self.offsets[-1]), self._holder.memory.empty
                 arrays = {name: empty((rows, len(keys)), dtype) for name, (dtype, keys) in self._matrices.items()}
                 for leaf in self._holder.layout.leaves:
                     if leaf.form is Form.TENSOR:
                         arrays[leaf.key] = empty((rows, *(leaf.shape or ())), np.dtype(leaf.dtype))
                 self._arrays = arrays
+                self._blobs = {leaf.key: Blobs(rows) for leaf in self._holder.layout.leaves if is_blob(leaf)}
 
     def _join(self) -> None:
-        for leaf in self._holder.layout.leaves:
-            if leaf.form in (Form.RAGGED, Form.OBJECT):
-                arrays = [self._arrow[piece][leaf.key] for piece in range(len(self.pieces))]
-                if sum(array.nbytes for array in arrays) <= JOIN_BYTES:
-                    joined = pa.concat_arrays(arrays)
-                    for piece, array in enumerate(arrays):
-                        self._arrow[piece][leaf.key] = joined.slice(self.offsets[piece], len(array))
-                    self._joined = self._joined | {leaf.key: joined}
+        for leaf in self._in_arrow:
+            arrays = [self._arrow[piece][leaf.key] for piece in range(len(self.pieces))]
+            if sum(array.nbytes for array in arrays) <= JOIN_BYTES:
+                joined = pa.concat_arrays(arrays)
+                for piece, array in enumerate(arrays):
+                    self._arrow[piece][leaf.key] = joined.slice(self.offsets[piece], len(array))
+                self._joined = self._joined | {leaf.key: joined}
 
 
 def _interleave(columns: list[np.ndarray], matrix: np.ndarray) -> None:

@@ -122,6 +122,11 @@ class Gatherer:
             if leaf.form is Form.TENSOR:
                 batch[leaf.key] = stored[leaf.key]
                 continue
+            if isinstance(blobs := stored[leaf.key], list):
+                batch[leaf.key] = blobs
+                if leaf.nullable:
+                    batch[leaf.present_key] = np.array([blob is not None for blob in blobs], bool)
+                continue
             batch[leaf.key] = values.python_list(stored[leaf.key], leaf)
             if leaf.nullable:
                 batch[leaf.present_key] = values.presence(stored[leaf.key])
@@ -141,6 +146,9 @@ class Gatherer:
             arrays = [part[name] for part in parts]
             if isinstance(first, pa.Array):
                 joined[name] = pa.concat_arrays(arrays).take(for_arrow)
+            elif isinstance(first, list):
+                blobs = [blob for array in arrays for blob in array]
+                joined[name] = [blobs[row] for row in back.tolist()]
             else:
                 joined[name] = self._memory.take(self._memory.concatenate(arrays), for_arrays)
         return joined

@@ -70,7 +70,7 @@ class Pipeline:
         self._job, self._order, self._target = job, order, target
         self._meter = meter = Meter()
         store, options = job.store, job.options
-        read = direct_read(store, layout.columns, meter)
+        read = direct_read(store, layout.columns, meter, lend=not options.cache)
         shard = Shard(order.shard()) if options.cache else None
         if shard and options.cache == "memory":
             read = cached_read(read, shard, MemoryShelf(), meter)

@@ -60,6 +60,10 @@ class Store(ABC):
     def describe(self, block: int) -> str:
         """Where a block is, for an error message."""
 
+    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        """Like `read`, for rows that are not kept: to save a copy, a binary column may come dictionary-encoded."""
+        return self.read(block, start, stop, columns)
+
     def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
         """All rows of these blocks, which ascend. Each table holds one or more whole blocks."""
         for block in blocks.tolist():

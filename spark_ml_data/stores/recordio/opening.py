@@ -138,9 +138,9 @@ def _counted(
 
 def _named(files: Sequence[RecordFile]) -> tuple[str, str]:
     """A URL for messages, and the name of the one source: the stem that the files share, or else their folder's."""
-    first, last = files[0].location, files[-1].location
+    first, urls = files[0].location, [file.location.url for file in files]
     stems = {re.sub(r"([-_.]\d+(-of-\d+)?)?(\.[A-Za-z]\w*)?$", "", file.location.name, count=1) for file in files}
     folder = parent_of(first)
     source = (stems.pop() if len(stems) == 1 and stems != {"part"} else "") or folder.name or "records"
-    shared = os.path.commonprefix([first.url, last.url])  # noqa: RUF071 - the start of a glob, and no folder
+    shared = os.path.commonprefix(urls)  # noqa: RUF071 - the start of a glob, and no folder
     return first.url if len(files) == 1 else f"{shared}*", source
