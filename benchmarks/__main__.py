@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from benchmarks import files, long_runs, recordio, s3, stereo, tabular
+from benchmarks import cassandra, files, inspecting, long_runs, recordio, s3, stereo, tabular
 
 BENCHMARKS = {
     "ingest": stereo.ingest,
@@ -18,6 +18,8 @@ BENCHMARKS = {
     "resuming": long_runs.resuming,
     "jpeg": files.jpeg,
     "npy": files.npy,
+    "inspect": inspecting.inspect,
+    "cassandra": cassandra.latency,
     "recordio": recordio.records,
     "gpu": long_runs.gpu,
 }

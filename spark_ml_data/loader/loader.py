@@ -29,6 +29,9 @@ Feed = Pipeline | Helper
 class Loader:
     """This rank's batches. One `for` loop is one epoch, begun by its first `next()`."""
 
+    batch_sampler = None
+    """Lightning reads this wherever it finds `sampler`."""
+
     def __init__(self, store: Store, batch_size: int, **options: Any) -> None:
         self._store = store
         self._options = LoaderOptions.of(batch_size, options)
