@@ -1,6 +1,7 @@
 """A reader's items, shuffled through a queue and cut into batches, a column at a time."""
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ from spark_ml_data.petastorm._values import objects
 
 Chunk = dict[str, np.ndarray]
 """Some rows, by column."""
+Run = dict[str, Any]
+"""Batches of one size, by column: [batches, rows, ...]. Taking them apart then needs no Python for each column."""
 
 ROWS = "rows"
 """The one column of a row reader's chunks, which holds its items as they are."""
@@ -24,12 +27,20 @@ def start_over(reader: Any) -> None:
         raise RuntimeError(f"this {type(reader).__name__} has ended, and cannot start over. Make a new one.")
 
 
-def batches(reader: Any, batch_size: int, capacity: int = 0) -> Iterator[Chunk]:
+def runs(reader: Any, batch_size: int, capacity: int = 0) -> Iterator[Run]:
     found = chunks(reader, batch_size)
     if capacity:
         rng = reader._rng(1) if hasattr(reader, "_rng") else np.random.default_rng(np.random.randint(2**31))
         found = _shuffled(found, capacity, rng)
     return cut(found, _sizes(reader, batch_size))
+
+
+def each(run: Run) -> Iterator[Chunk]:
+    return map(dict, map(zip, itertools.repeat(run), zip(*run.values(), strict=True)))
+
+
+def batches(reader: Any, batch_size: int, capacity: int = 0) -> Iterator[Chunk]:
+    return itertools.chain.from_iterable(map(each, runs(reader, batch_size, capacity)))
 
 
 def chunks(reader: Any, rows: int) -> Iterator[Chunk]:
@@ -39,15 +50,16 @@ def chunks(reader: Any, rows: int) -> Iterator[Chunk]:
     return ({ROWS: objects(group)} for group in iter(lambda: list(itertools.islice(reader, rows)), []))
 
 
-def _sizes(reader: Any, batch_size: int) -> Iterator[int]:
-    """Where a larger shard has one more batch, this one makes its last rows last as long, so no rank waits."""
-    if hasattr(reader, "_shard_rows") and reader.num_epochs:
-        left, most = (rows * reader.num_epochs for rows in reader._shard_rows)
-        for later in reversed(range(1, -(-most // batch_size))):
-            size = max(1, min(batch_size, left - later))
-            left -= size
-            yield size
-    yield from itertools.repeat(batch_size)
+def _sizes(reader: Any, batch_size: int) -> Iterator[tuple[int, int]]:
+    """(rows, how many batches). Where a larger shard has more batches, this one spreads its last rows over as many."""
+    if hasattr(reader, "_shard_rows") and reader.num_epochs and batch_size > 1:
+        own, most = (rows * reader.num_epochs for rows in reader._shard_rows)
+        steps = -(-most // batch_size)
+        if steps > -(-own // batch_size):
+            full = max(0, (own - steps) // (batch_size - 1))
+            size, longer = divmod(own - full * batch_size, steps - full)
+            yield from filter(all, [(batch_size, full), (size + 1, longer), (size, steps - full - longer)])
+    yield batch_size, sys.maxsize
 
 
 def length(chunk: Chunk) -> int:
@@ -83,19 +95,24 @@ def _shuffled(chunks: Iterable[Chunk], capacity: int, rng: np.random.Generator) 
             yield leaving
 
 
-def cut(chunks: Iterable[Chunk], sizes: Iterator[int]) -> Iterator[Chunk]:
+def cut(chunks: Iterable[Chunk], sizes: Iterator[tuple[int, int]]) -> Iterator[Run]:
     parts: list[Chunk] = []
-    wanted = next(sizes)
+    held, (size, count) = 0, next(sizes)
     for chunk in chunks:
         start, rows = 0, length(chunk)
         while start < rows:
-            stop = min(rows, start + wanted)
-            span = slice(start, stop)
-            parts.append({name: column[span] for name, column in chunk.items()})
-            wanted -= stop - start
-            start = stop
-            if not wanted:
-                yield joined(parts)
-                parts, wanted = [], next(sizes)
+            whole = 0 if parts else min(count, (rows - start) // size)
+            stop = start + whole * size if whole else min(rows, start + size - held)
+            parts.append({name: column[start:stop] for name, column in chunk.items()})
+            held, start = held + stop - start, stop
+            if held >= size:
+                yield _as_run(joined(parts), size)
+                parts, held, count = [], 0, count - held // size
+                if not count:
+                    size, count = next(sizes)
     if parts:
-        yield joined(parts)
+        yield _as_run(joined(parts), held)
+
+
+def _as_run(chunk: Chunk, size: int) -> Run:
+    return {name: column.reshape(len(column) // size, size, *column.shape[1:]) for name, column in chunk.items()}

@@ -1,5 +1,6 @@
 """petastorm's three torch loaders. A batch is a dict of tensors, with a list for a column that no tensor can hold."""
 
+import itertools
 import numbers
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 
 from spark_ml_data.order.options import whole_number
 from spark_ml_data.petastorm import _batches
-from spark_ml_data.petastorm._batches import ROWS, Chunk
+from spark_ml_data.petastorm._batches import ROWS, Run
 from spark_ml_data.petastorm._values import objects, stacked
 
 try:
@@ -18,7 +19,6 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("petastorm's torch loaders need torch. Install the `torch` extra.") from error
 
-_AS_THEY_ARE = frozenset(map(np.dtype, ("int8", "int16", "int32", "int64", "uint8", "float16", "float32", "float64")))
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.bool_): np.uint8}
 
 
@@ -48,7 +48,8 @@ class LoaderBase:
         if self._has_begun:
             _batches.start_over(self.reader)
         self._has_begun = True
-        yield from map(self._collate, _batches.batches(self.reader, self.batch_size, self.shuffling_queue_capacity))
+        for run in _batches.runs(self.reader, self.batch_size, self.shuffling_queue_capacity):
+            yield from self._collate(run)
 
     def __enter__(self) -> Self:
         return self
@@ -57,26 +58,27 @@ class LoaderBase:
         self.reader.stop()
         self.reader.join()
 
-    def _collate(self, chunk: Chunk) -> Any:
-        return self._tensors(chunk) if self.reader.batched_output else self._from_rows(chunk[ROWS])
+    def _collate(self, run: Run) -> Iterator[Any]:
+        if not self.reader.batched_output:
+            return map(self._from_rows, run[ROWS])
+        return _batches.each({name: self._tensors(name, batches) for name, batches in run.items()})
 
     def _from_rows(self, rows: Any) -> dict[Any, Any]:
         if isinstance(rows[0], dict):  # an NGram's windows
             return {offset: self._from_rows([row[offset] for row in rows]) for offset in rows[0]}
         dicts = [row._asdict() for row in rows]
-        return self._tensors({name: self._stacked(name, [row[name] for row in dicts]) for name in dicts[0]})
+        return {name: self._converted(name, self._stacked(name, [row[name] for row in dicts])) for name in dicts[0]}
 
     def _stacked(self, name: str, values: list[Any]) -> np.ndarray:
         return objects(values) if name in self._with_nulls else stacked(values)
 
-    def _tensors(self, chunk: Chunk) -> dict[str, Any]:
-        convert = self.transform_fn or torch.from_numpy
-        return {
-            name: convert(column) if column.dtype in _AS_THEY_ARE else self._converted(name, column, convert)
-            for name, column in chunk.items()
-        }
+    def _tensors(self, name: str, batches: np.ndarray) -> Iterator[Any]:
+        if batches.dtype.kind in "biuf" and batches.dtype.isnative:
+            return map(self.transform_fn or torch.from_numpy, _widened(batches))
+        return (self._converted(name, column) for column in batches)
 
-    def _converted(self, name: str, column: np.ndarray, convert: Callable[[Any], Any]) -> Any:
+    def _converted(self, name: str, column: np.ndarray) -> Any:
+        convert = self.transform_fn or torch.from_numpy
         if column.dtype == object and column.ndim == 1:
             values = column.tolist()
             field = self.reader.schema.fields.get(name)
@@ -86,7 +88,7 @@ class LoaderBase:
             if any(isinstance(value, np.ndarray) for value in values):
                 column = stacked(values)
             if column.dtype == object:
-                return [self._converted("", item, convert) if isinstance(item, np.ndarray) else item for item in values]
+                return [self._converted("", item) if isinstance(item, np.ndarray) else item for item in values]
         if column.dtype.kind in "Mm":
             return convert(column.astype(f"{column.dtype.kind}8[us]").view(np.int64))
         if column.dtype.kind not in "biufc":
@@ -122,13 +124,13 @@ class DataLoader(LoaderBase):
         super().__init__(reader, batch_size, None, shuffling_queue_capacity)
         self.collate_fn = collate_fn
 
-    def _collate(self, chunk: Chunk) -> Any:
+    def _collate(self, run: Run) -> Iterator[Any]:
         if self.collate_fn is decimal_friendly_collate:
-            return super()._collate(chunk)
+            return super()._collate(run)
         if not self.reader.batched_output:
-            return self.collate_fn(list(map(_as_dict, chunk[ROWS])))
-        rows = zip(*map(_widened, chunk.values()), strict=True)
-        return self.collate_fn([dict(zip(chunk, row, strict=True)) for row in rows])
+            return (self.collate_fn(list(map(_as_dict, rows))) for rows in run[ROWS])
+        batches = _batches.each({name: _widened(column) for name, column in run.items()})
+        return (self.collate_fn(list(_batches.each(batch))) for batch in batches)
 
     def _from_rows(self, rows: Any) -> dict[Any, Any]:
         batch = super()._from_rows(rows)
@@ -178,14 +180,15 @@ class InMemBatchedDataLoader(LoaderBase):
         capacity = whole_number("rows_capacity", rows_capacity, least=1)
         # One row more than fits shows whether any are left out.
         with self:
-            chunk = next(_batches.cut(_batches.chunks(reader, capacity + 1), iter([capacity + 1])), None)
-        self._rows = min(capacity, _batches.length(chunk)) if chunk else 0
-        if chunk and _batches.length(chunk) > capacity and getattr(reader, "num_epochs", 1):
+            run = next(_batches.cut(_batches.chunks(reader, capacity + 1), itertools.repeat((capacity + 1, 1))), {})
+        found = next((column.shape[1] for column in run.values()), 0)
+        if found > capacity and getattr(reader, "num_epochs", 1):
             warnings.warn(
                 f"the reader has more rows than rows_capacity={capacity}, and the rest are left out. Raise it.",
                 stacklevel=2,
             )
-        self._kept = self._collate({name: column[:capacity] for name, column in chunk.items()}) if chunk else {}
+        self._rows = min(found, capacity)
+        self._kept = run and next(self._collate({name: column[:, :capacity] for name, column in run.items()}))
 
     def __iter__(self) -> Iterator[Any]:
         for epoch in range((self._epochs or 2**63 - 1) if self._rows else 0):

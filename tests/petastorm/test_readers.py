@@ -14,14 +14,18 @@ import pyarrow.fs as pafs
 import pytest
 import torch
 
+import spark_ml_data as smd
 from spark_ml_data.petastorm import NoDataAvailableError, TransformSpec, make_batch_reader, make_reader
 from spark_ml_data.petastorm.codecs import CompressedImageCodec, NdarrayCodec
+from spark_ml_data.petastorm.etl.dataset_metadata import _stored
 from spark_ml_data.petastorm.ngram import NGram
 from spark_ml_data.petastorm.predicates import in_lambda, in_negate, in_pseudorandom_split, in_reduce, in_set
 from spark_ml_data.petastorm.pytorch import BatchedDataLoader, DataLoader, InMemBatchedDataLoader
 from spark_ml_data.petastorm.spark import make_spark_converter
 from spark_ml_data.petastorm.unischema import Unischema, UnischemaField, dict_to_spark_row
 from spark_ml_data.petastorm.weighted_sampling_reader import WeightedSamplingReader
+from spark_ml_data.stores.locations import locate
+from spark_ml_data.stores.petastorm.metadata import StoredSchema, pickle_schema, write_schema
 
 UNEVEN = [100, 7, 55, 1]
 both_readers = pytest.mark.parametrize("make", [make_reader, make_batch_reader])
@@ -209,6 +213,26 @@ def test_delete_spares_the_users_own_data(parquet):
     with pytest.raises(PermissionError, match="nothing was deleted"):
         converter.delete()
     assert len(converter) == len(ids(make_reader(url))) == 3
+
+
+def test_a_converters_loader_outlives_its_manager_and_opens_again(parquet):
+    converter = make_spark_converter(parquet([3]))
+    assert len(list(converter.make_torch_dataloader(1, num_epochs=1).__enter__())) == 3
+    manager = converter.make_torch_dataloader(1, num_epochs=1)
+    for _ in range(2):
+        with manager as loader:
+            assert len(list(loader)) == 3
+
+
+def test_partitions_come_in_the_type_that_the_schema_declares(parquet, tmp_path):
+    (tmp_path / "top" / "flag=false" / "day=07").mkdir(parents=True)
+    parquet([1], "top/flag=false/day=07/code=5")
+    types = {"flag": np.bool_, "day": np.uint8, "code": np.str_}
+    fields = {name: _stored(UnischemaField(name, dtype, ())) for name, dtype in types.items()}
+    write_schema(locate(tmp_path / "top"), pickle_schema(StoredSchema("Test", fields)))
+    (row,), (batch,) = make_reader(tmp_path / "top"), smd.open_dataset(tmp_path / "top").dataloader(1)
+    assert [(type(value), value) for value in row] == [(np.bool_, False), (np.uint8, 7), (np.str_, "5")]
+    assert (batch["flag"].tolist(), batch["day"].dtype, batch["code"]) == ([False], torch.uint8, ["5"])
 
 
 def test_a_rank_that_reads_every_row_is_warned(parquet, monkeypatch):

@@ -1,12 +1,12 @@
 """`make_spark_converter`, over `spark_ml_data.make_converter`."""
 
 import atexit
-import contextlib
 import logging
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.fs as pafs
@@ -34,6 +34,20 @@ _owned: dict[str, tuple[int, Location]] = {}
 _delete_handler: Callable[[str], object] | None = None
 
 
+class _Opened:
+    """Not a generator's context manager: programs enter one several times, or call `__enter__` and drop it."""
+
+    def __init__(self, open: Callable[[], Reader], wrap: Callable[[Reader], Any]) -> None:
+        self._open, self._wrap = open, wrap
+
+    def __enter__(self) -> Any:
+        self.reader = self._open()
+        return self._wrap(self.reader)
+
+    def __exit__(self, *_: object) -> None:
+        self.reader.stop()
+
+
 class SparkDatasetConverter:
     """Rows in Parquet that hand out loaders. It can be pickled and sent to each rank."""
 
@@ -41,14 +55,13 @@ class SparkDatasetConverter:
 
     def __init__(self, cache_dir_url: str, file_urls: Sequence[str], dataset_size: int) -> None:
         self.cache_dir_url, self.file_urls, self.dataset_size = cache_dir_url, list(file_urls), dataset_size
-        self._location = locate(cache_dir_url)
+        self._folder: Location | None = None
         self._is_cache = False
 
     def __len__(self) -> int:
         """The rows of all shards together."""
         return self.dataset_size
 
-    @contextlib.contextmanager
     def make_torch_dataloader(
         self,
         batch_size: int = 32,
@@ -57,15 +70,16 @@ class SparkDatasetConverter:
         shuffling_queue_capacity: int = 0,
         data_loader_fn: Callable[..., Any] | None = None,
         **petastorm_reader_kwargs: Any,
-    ) -> Iterator[Any]:
+    ) -> _Opened:
         """A loader for a `with` block, endless unless `num_epochs` is given. Keywords go to `make_batch_reader`."""
         from spark_ml_data.petastorm.pytorch import DataLoader
 
-        make = data_loader_fn or DataLoader
-        with self._reader(num_epochs, workers_count, petastorm_reader_kwargs) as reader:
-            yield make(reader=reader, batch_size=batch_size, shuffling_queue_capacity=shuffling_queue_capacity)
+        make = partial(data_loader_fn or DataLoader, shuffling_queue_capacity=shuffling_queue_capacity)
+        return _Opened(
+            self._opener(num_epochs, workers_count, petastorm_reader_kwargs),
+            lambda reader: make(reader=reader, batch_size=batch_size),
+        )
 
-    @contextlib.contextmanager
     def make_tf_dataset(
         self,
         batch_size: int | None = None,
@@ -74,34 +88,38 @@ class SparkDatasetConverter:
         workers_count: int | None = None,
         shuffling_queue_capacity: int | None = None,
         **petastorm_reader_kwargs: Any,
-    ) -> Iterator[Any]:
+    ) -> _Opened:
         """As `make_torch_dataloader`, for a tf.data.Dataset of namedtuples."""
         from spark_ml_data.petastorm.tf_utils import dataset_of, tf
 
         size = 32 if batch_size is None else whole_number("batch_size", batch_size, least=1)
-        with self._reader(num_epochs, workers_count, petastorm_reader_kwargs) as reader:
+
+        def make(reader: Reader) -> Any:
             dataset = dataset_of(reader, lambda: _batches.batches(reader, size, shuffling_queue_capacity or 0))
-            yield dataset.prefetch(tf.data.AUTOTUNE if prefetch is None else prefetch)
+            return dataset.prefetch(tf.data.AUTOTUNE if prefetch is None else prefetch)
+
+        return _Opened(self._opener(num_epochs, workers_count, petastorm_reader_kwargs), make)
 
     def delete(self) -> None:
         """Removes the cache. A folder that was given as a URL is the user's own, and is refused."""
-        if not self._is_cache:
+        if not (self._is_cache and self._folder):
             raise PermissionError(
                 f"{self.cache_dir_url} is not a cache that make_spark_converter wrote, so nothing was deleted. "
                 "Remove it yourself if you mean to."
             )
-        _delete(self.cache_dir_url, self._location)
+        _delete(self.cache_dir_url, self._folder)
 
-    def _reader(self, num_epochs: int | None, workers_count: int | None, options: dict[str, Any]) -> Reader:
+    def _opener(self, epochs: int | None, workers: int | None, options: dict[str, Any]) -> Callable[[], Reader]:
         ranks, given = find_ranks(None, None), (options.get("cur_shard") or 0, options.get("shard_count") or 1)
         if ranks.world_size > 1 and given != (ranks.rank, ranks.world_size):
             warnings.warn(
                 f"this is rank {ranks.rank} of {ranks.world_size}, but it reads shard {given[0]} of {given[1]}. Unless "
                 f"that is meant, pass cur_shard={ranks.rank} and shard_count={ranks.world_size}.",
-                stacklevel=4,
+                stacklevel=3,
             )
-        workers = 4 if workers_count is None else workers_count
-        return make_batch_reader(self._location, num_epochs=num_epochs, workers_count=workers, **options)
+        workers = 4 if workers is None else workers
+        urls = self._folder or self.file_urls
+        return partial(make_batch_reader, urls, num_epochs=epochs, workers_count=workers, **options)
 
 
 def make_spark_converter(
@@ -127,7 +145,7 @@ def make_spark_converter(
     cache = make_converter(frame, setting(frame.sparkSession, SparkDatasetConverter.PARENT_CACHE_DIR_URL_CONF) or None)
     converter = _wrapped(cache, None)
     converter._is_cache = True
-    _owned[converter.cache_dir_url] = os.getpid(), converter._location
+    _owned[converter.cache_dir_url] = os.getpid(), locate(cache._location or cache.url)
     return converter
 
 
@@ -167,7 +185,7 @@ def _wrapped(dataset: Converter, url: str | None) -> SparkDatasetConverter:
     is_folder = kind_of(root) == pafs.FileType.Directory
     files = [_url(file.locate(root)) for file in parquet_only(root, visible_files(root))[0]] if is_folder else [url]
     converter = SparkDatasetConverter(url, files, len(dataset))
-    converter._location = root
+    converter._folder = root
     return converter
 
 
