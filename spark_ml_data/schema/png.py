@@ -13,6 +13,7 @@ MAGIC = b"\x89PNG\r\n\x1a\n"
 _START = struct.Struct(">8s4x4s2I2B3xI")
 _CHUNK_START = struct.Struct(">I4s")
 _GREY, _PALETTE = 0, 3
+_SUB_FILTER = 1
 # For each colour type: its channels, and the bits that each may have.
 _COLOUR_TYPES = {0: (1, (1, 2, 4, 8, 16)), 2: (3, (8, 16)), 3: (1, (1, 2, 4, 8)), 4: (2, (8, 16)), 6: (4, (8, 16))}
 
@@ -52,7 +53,10 @@ def decode(data: memoryview, *, as_numbers: bool) -> np.ndarray:
     if as_numbers and header.colour == _PALETTE:
         header = header._replace(colour=_GREY)
     try:
-        values = imagecodecs.png_decode(_simplified(data, header, keep_colours=not as_numbers))
+        rows, kept = _inflated(data, header, keep_colours=not as_numbers)
+        values = None if kept or data[28] else _from_differences(rows, header)
+        if values is None:
+            values = imagecodecs.png_decode(_simplified(data, header, rows, kept))
     except (imagecodecs.PngError, imagecodecs.DeflateError, ValueError) as error:
         raise damaged("PNG", error) from error
     values = values.reshape(header.height, header.width, -1)
@@ -64,8 +68,8 @@ def decode(data: memoryview, *, as_numbers: bool) -> np.ndarray:
     return values.transpose(2, 0, 1)
 
 
-def _simplified(data: memoryview, header: Header, *, keep_colours: bool) -> bytes:
-    """The same image, uncompressed, with the colour type of `header` and only the chunks that hold values.
+def _inflated(data: memoryview, header: Header, *, keep_colours: bool) -> tuple[bytes, list[memoryview]]:
+    """The filtered rows, and the other chunks that hold values.
 
     libdeflate inflates twice as fast as the zlib inside libpng. And libpng then has no broken profile to warn about.
     """
@@ -89,7 +93,28 @@ def _simplified(data: memoryview, header: Header, *, keep_colours: bool) -> byte
         position = end
     # Interlacing splits a row into up to four, each with a filter byte and a partly used byte.
     row_bytes = header.width * _COLOUR_TYPES[header.colour][0] * header.bits // 8 + 8
-    rows = imagecodecs.deflate_decode(b"".join(compressed), out=header.height * row_bytes)
+    return cast(bytes, imagecodecs.deflate_decode(b"".join(compressed), out=header.height * row_bytes)), kept
+
+
+def _from_differences(rows: bytes, header: Header) -> np.ndarray | None:
+    """The values, if each row holds differences from the pixel to the left. OpenCV writes all its PNGs so."""
+    import imagecodecs
+
+    pixel_bytes = _COLOUR_TYPES[header.colour][0] * header.bits // 8
+    line = 1 + header.width * pixel_bytes
+    if header.bits < 8 or header.colour == _PALETTE or len(rows) != header.height * line:
+        return None
+    if rows[::line].count(_SUB_FILTER) != header.height:
+        return None
+    differences = np.ndarray((header.height, header.width, pixel_bytes), np.uint8, rows, 1, (line, pixel_bytes, 1))
+    values = np.asarray(imagecodecs.delta_decode(differences, axis=1))
+    return values if header.bits == 8 else values.view(">u2").astype(np.uint16)
+
+
+def _simplified(data: memoryview, header: Header, rows: bytes, kept: list[memoryview]) -> bytes:
+    """The same image, uncompressed, with the colour type of `header`."""
+    import imagecodecs
+
     start = _chunk(b"IHDR", b"".join((data[16:25], bytes([header.colour]), data[26:29])))
     stored = imagecodecs.deflate_encode(rows, level=0)
     crc = imagecodecs.deflate_crc32(stored, zlib.crc32(b"IDAT")).to_bytes(4, "big")
