@@ -101,7 +101,7 @@ def _read(root: Location, version: int | None) -> DeltaLog:
     except Exception as error:  # Some of deltalake's errors are of no narrower class.
         if not any(entry.is_file and entry.base_name[:1].isdigit() for entry in entries(root / DELTA_FOLDER)):
             raise FileNotFoundError(
-                f"{root} is a Delta table with no commit: its first write has not finished. Wait for it, or run it again."
+                f"{root} is a Delta table with no commit: its first write is unfinished. Wait for it, or run it again."
             ) from None
         which = "" if version is None else f" at version {version}"
         cause = re.split(r"\n\nStack|\n\s+0: ", str(error).strip())[0].rstrip(".")
