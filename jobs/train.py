@@ -9,17 +9,22 @@ import argparse
 import sys
 import textwrap
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from spark_ml_data import Converter
 from training import checkpoint, data, report
 from training.loss import batch_loss
 from training.metrics import validate
 from training.network import StereoNet
 from training.ranks import Ranks, join_ranks
+
+Opener = Callable[[str, str | None], tuple[Converter, str | None]]
+"""From the URL and --source-column to the table and its source column."""
 
 
 def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
@@ -56,10 +61,12 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
 class Training:
     """One rank's part in a run."""
 
-    def __init__(self, options: argparse.Namespace, ranks: Ranks, stack: ExitStack) -> None:
+    def __init__(
+        self, options: argparse.Namespace, ranks: Ranks, stack: ExitStack, open_table: Opener = data.open_table
+    ) -> None:
         self.options, self.ranks = options, ranks
         # Ranks that each opened the table could get different versions of it, were it written to meanwhile.
-        opened = data.open_table(options.url, options.source_column) if ranks.rank == 0 else None
+        opened = open_table(options.url, options.source_column) if ranks.rank == 0 else None
         table, source_column = ranks.from_first(opened)
         self.columns = columns = data.find_columns(table.schema, options.columns, source_column)
         self.sources = list(table.sources) if columns.source else ["all"]
@@ -188,12 +195,12 @@ class Training:
             self.ranks.say(f"\nRank 0's loader\n{textwrap.indent(str(stats), '  ')}")
 
 
-def main(argv: list[str] | None = None) -> None:
+def main(argv: list[str] | None = None, open_table: Opener = data.open_table) -> None:
     options = parse_arguments(argv)
     ranks = join_ranks(options.device)
     try:
         with ExitStack() as stack:
-            Training(options, ranks, stack).run()
+            Training(options, ranks, stack, open_table).run()
     except (ValueError, OSError, ImportError) as error:
         sys.exit(f"train.py: {error}")
     ranks.close()

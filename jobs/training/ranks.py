@@ -60,7 +60,8 @@ class HorovodRanks(Ranks):
         return self._hvd.allreduce(values, op=self._hvd.Sum)
 
     def from_first(self, value: Any) -> Any:
-        return self._hvd.broadcast_object(value, root_rank=0)
+        # Horovod matches calls by name, and the default is that of the value's type, which differs between ranks.
+        return self._hvd.broadcast_object(value, root_rank=0, name="from_first")
 
     def close(self) -> None:
         self._hvd.shutdown()

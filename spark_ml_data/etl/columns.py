@@ -118,6 +118,10 @@ def _converted(values: Column, type: T.DataType) -> Column | None:
         return F.when(values.isNotNull(), F.struct(*named))
     if isinstance(type, T.ArrayType) and _converted(values, type.elementType) is not None:
         return F.transform(values, lambda item: _converted(item, type.elementType))  # type: ignore[arg-type, return-value]
+    if isinstance(type, T.MapType) and _converted(values, type.keyType) is not None:
+        values = F.transform_keys(values, lambda key, _: _converted(key, type.keyType))  # type: ignore[arg-type, return-value]
+        if _converted(values, type.valueType) is None:
+            return values
     if isinstance(type, T.MapType) and _converted(values, type.valueType) is not None:
         return F.transform_values(values, lambda _, item: _converted(item, type.valueType))  # type: ignore[arg-type, return-value]
     return None

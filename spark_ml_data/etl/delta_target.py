@@ -44,6 +44,7 @@ class DeltaTarget(Target):
         if kind_of(location) == pafs.FileType.File:
             raise FileExistsError(f"{location} is a file, and a table is a folder. Choose another output.")
         self._version = latest_version(location)
+        self._columns: list[str] | None = None
         names = sorted(entry.base_name for entry in entries(location))
         if DELTA_FOLDER not in names and (others := [name for name in names if not is_hidden(name)]):
             raise FileExistsError(
@@ -65,6 +66,7 @@ class DeltaTarget(Target):
         return rows
 
     def write(self, rows: DataFrame, options: Mapping[str, str]) -> None:
+        self._columns = rows.columns
         # Delta hands few write options on to Parquet's writer, but all of the session's settings.
         settings = {key: value for key, value in options.items() if key.startswith("parquet.")}
         options = {key: value for key, value in options.items() if key not in settings}
@@ -113,7 +115,15 @@ class DeltaTarget(Target):
             else:
                 # Lists are tensors only if they are in every row.
                 facts[name] = new if new and new.kind is not Kind.ARRAY else None
-        record_write(self._location, version, facts, source_column=source_column, census=census, existing=self.existing)
+        record_write(
+            self._location,
+            version,
+            facts,
+            source_column=source_column,
+            census=census,
+            columns=self._columns,
+            existing=self.existing,
+        )
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

@@ -53,6 +53,8 @@ def unwrapped() -> Iterator[None]:
             ) from None
         if type(error).__name__ in _UNTYPED:
             raise OSError(_without_stack(text)) from None
+        # Spark Connect prints the server's stack with an error, and classic Spark does not. getStackTrace() keeps it.
+        vars(error)["_display_stacktrace"] = False
         raise
 
 

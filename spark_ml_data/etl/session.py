@@ -7,7 +7,7 @@ from typing import Any
 
 import pyspark
 from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkRuntimeError
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from spark_ml_data.etl.failures import unwrapped
@@ -37,12 +37,11 @@ def job_session(
     settings: Mapping[str, str], *, delta: bool = False, s3: bool = False, verbose: bool = False
 ) -> Iterator[SparkSession]:
     """A session that can write Delta or to s3a://. A Spark Connect server is taken as it is."""
-    with unwrapped():
-        spark = _start(settings, delta=delta, s3=s3, verbose=verbose)
-        try:
+    try:
+        with unwrapped(), _start(settings, delta=delta, s3=s3, verbose=verbose) as spark:
             yield spark
-        finally:
-            spark.stop()
+    except PySparkException as error:
+        raise ValueError(f"Spark refused the job: {error}") from error
 
 
 def _start(settings: Mapping[str, str], *, delta: bool, s3: bool, verbose: bool) -> SparkSession:

@@ -62,6 +62,7 @@ def write_frame(
     frame = storable(frame)
     with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, _SETTINGS):
         existing = target.existing_fields()
+        _refuse_respelled(frame.schema, existing)
         kinds = find_kinds(frame.schema, fields, existing)
         target.check_fields(kinds)
         source_column = _source_column(
@@ -76,6 +77,14 @@ def write_frame(
         ready = frozenset(carriers(frame.schema)) - set(fields)
         facts, census = _write(frame, target, kinds, ready=ready, rows=rows, source_column=source_column)
         target.commit(facts, source_column=source_column, unique="id" if keys else None, census=census)
+
+
+def _refuse_respelled(schema: T.StructType, existing: Mapping[str, Field | None]) -> None:
+    """Spark would take the two for one column, and a loader for two."""
+    spellings = {name.lower(): name for name in existing}
+    for key, _, _ in leaves(schema):
+        if (known := spellings.get(key.lower(), key)) != key:
+            raise ValueError(f"the table has the column {known!r}, and the new rows have {key!r}. Rename it to match.")
 
 
 def _source_column(schema: T.StructType, name: str | None) -> str | None:

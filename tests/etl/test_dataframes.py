@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from pyspark.errors import ArithmeticException
 from pyspark.ml.linalg import Matrices, Vectors
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 import spark_ml_data as smd
+from tests.etl.pairs import delta_by_classic, delta_by_connect
 
 pytestmark = pytest.mark.slow
 
@@ -124,7 +126,7 @@ def test_times_do_not_depend_on_the_time_zone_and_odd_types_arrive(spark_and_for
         "SELECT timestamp'2024-03-10 02:30:00.000001Z' AS t, timestamp'9999-12-31 00:00:00Z' AS `far off`, "
         "date'1969-12-31' AS `a.day`, NULL AS nothing, parse_json('{\"a\":1}') AS variant, interval 2 seconds AS span, "
         "interval '-1 00:00:00.000001' day to second AS back, interval 2 years AS months, "
-        "array(struct('A' COLLATE UTF8_LCASE AS `a b`)) AS collated, 1 AS _report"
+        "array(struct('A' COLLATE UTF8_LCASE AS `a b`)) AS collated, 1 AS _report, map() AS empty"
     )
     before = spark.conf.get("spark.sql.session.timeZone")
     spark.conf.set("spark.sql.session.timeZone", "America/Los_Angeles")
@@ -143,6 +145,7 @@ def test_times_do_not_depend_on_the_time_zone_and_odd_types_arrive(spark_and_for
         "months": 24,
         "collated": [{"a b": "A"}],
         "_report": 1,
+        "empty": {},
     }
     assert spark.conf.get("spark.sql.parquet.outputTimestampType") == "INT96"
 
@@ -160,6 +163,7 @@ def test_vectors_and_matrices_are_tensors_equal_to_to_array(spark):
         assert batch[f"{key}_present"].tolist() == [value is not None for value in values]
 
 
+@delta_by_classic
 def test_one_odd_row_among_many_settles_what_a_list_is(spark_and_format):
     spark, format = spark_and_format
     usual = {"same": "array(id, -127)", "grid": "array(array(id, 1), array(2, 3))"}
@@ -229,6 +233,7 @@ def test_an_ingested_table_goes_back_in_with_its_kinds_and_sources(spark, make_c
 BOXES = "array<struct<x0: double, y0: double, x1: double, y1: double, label: string>>"
 
 
+@delta_by_connect
 def test_classes_and_boxes_get_ids_in_sorted_order_and_appends_add_names(spark_and_format, tmp_path):
     spark, format = spark_and_format
 
@@ -262,13 +267,16 @@ def test_declared_names_fix_the_ids_travel_through_spark_and_refuse_a_stranger(c
     assert one_batch(smd.make_converter(cats))["label"].tolist() == [1]
 
 
-def test_a_truncated_input_is_named_with_no_java_stack(spark, tmp_path, cache_dir):
+def test_a_truncated_input_or_a_failing_query_is_named_with_no_java_stack(spark, tmp_path, cache_dir):
     spark.range(0, 100, 1, 1).write.parquet(str(tmp_path / "input"))
     [file] = (tmp_path / "input").glob("*.parquet")
     file.write_bytes(file.read_bytes()[:100])
     with pytest.raises(OSError, match=f"^Spark failed: .*{file.name}.*Replace or remove that file") as caught:
         smd.make_converter(spark.read.schema("id long").parquet(str(tmp_path / "input")))
     assert "\n" not in str(caught.value)
+    with pytest.raises(ArithmeticException, match="DIVIDE_BY_ZERO") as caught:
+        smd.make_converter(spark.range(1).selectExpr("1 / id AS x"))
+    assert "\tat " not in str(caught.value)
     assert list(cache_dir.glob("*")) == []
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import spark_ml_data as smd
+from tests.etl.pairs import delta_by_classic, delta_by_connect
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +24,7 @@ def files_of(table):
     return {path.name: path.stat().st_mtime_ns for path in table.glob("*.parquet")}
 
 
+@delta_by_connect
 def test_a_new_source_with_a_new_field_is_appended_once(spark_and_format, make_config, tmp_path):
     spark, format = spark_and_format
     table = tmp_path / "table"
@@ -66,6 +68,7 @@ def test_a_failed_overwrite_harms_nothing_and_a_good_one_replaces_all(classic, m
     assert smd.ingest(classic, bad, table, format=format, mode="overwrite").sources == {"m": 1}
 
 
+@delta_by_classic
 def test_appending_a_dataframe_skips_known_ids_of_the_same_source(spark_and_format, tmp_path):
     spark, format = spark_and_format
 
@@ -81,6 +84,8 @@ def test_appending_a_dataframe_skips_known_ids_of_the_same_source(spark_and_form
     assert [x is not None and x.tolist() for x in column(converter, "x")] == [[0], [1], [0, 0], [1, 1], False]
     with pytest.raises(ValueError, match="score"):
         append("c", 1, "'text' AS score")
+    with pytest.raises(ValueError, match="has the column 'score', and the new rows have 'Score'"):
+        append("c", 1, "0.5d AS Score")
     with pytest.raises(ValueError, match="'id' is bigint in the table and string in the new rows"):
         smd.write_dataset(
             spark.sql("SELECT 'x' AS id, 'a' AS origin"), tmp_path / "table", format=format, mode="append"
@@ -98,6 +103,7 @@ def test_neither_format_writes_into_the_others_table_or_a_users_folder(classic, 
         assert sorted(column(smd.open_dataset(tmp_path / format), frame.columns[0])) == [0, 1]
 
 
+@delta_by_connect
 def test_spark_reads_and_writes_a_bucket_that_only_it_has_the_keys_to(spark_and_format, s3, make_config, request):
     spark, format = spark_and_format
     folder = f"{s3.bucket}/{request.node.callspec.id}"

@@ -1,4 +1,4 @@
-"""jobs/train.py under the real launchers, on tables that spark-submit ingested."""
+"""jobs/train.py under the real launchers, on the demo's sources."""
 
 import json
 import os
@@ -64,8 +64,8 @@ def config(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def table(config):
-    execute(BIN / "spark-submit", JOBS / "ingest.py", config, "--output", config.parent / "table")
+def table(sessions, config):
+    smd.ingest(sessions["classic"], config, config.parent / "table")
     return config.parent / "table"
 
 
