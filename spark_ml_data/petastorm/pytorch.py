@@ -67,10 +67,13 @@ class LoaderBase:
         if isinstance(rows[0], dict):  # an NGram's windows
             return {offset: self._from_rows([row[offset] for row in rows]) for offset in rows[0]}
         dicts = [row._asdict() for row in rows]
-        return {name: self._converted(name, self._stacked(name, [row[name] for row in dicts])) for name in dicts[0]}
+        return {name: self._from_values(name, [row[name] for row in dicts]) for name in dicts[0]}
 
-    def _stacked(self, name: str, values: list[Any]) -> np.ndarray:
-        return objects(values) if name in self._with_nulls else stacked(values)
+    def _from_values(self, name: str, values: list[Any]) -> Any:
+        column = objects(values) if name in self._with_nulls else stacked(values)
+        if column.ndim == 1 and column.dtype.kind == "u":
+            return (self.transform_fn or torch.from_numpy)(column)
+        return self._converted(name, column)
 
     def _tensors(self, name: str, batches: np.ndarray) -> Iterator[Any]:
         if batches.dtype.kind in "biuf" and batches.dtype.isnative:
@@ -98,7 +101,8 @@ class LoaderBase:
 
 
 def _widened(value: Any) -> Any:
-    dtype = _WIDER.get(value.dtype) if isinstance(value, np.ndarray | np.generic) else None
+    """As in petastorm, a row's unsigned scalars keep their type."""
+    dtype = _WIDER.get(value.dtype) if isinstance(value, np.ndarray | np.bool_) else None
     return value if dtype is None else value.astype(dtype)
 
 
