@@ -24,14 +24,22 @@ _EXAMPLES = """examples:
 """
 
 
+class _Help(argparse.RawDescriptionHelpFormatter):
+    def add_text(self, text: str | None) -> None:
+        # Only now, since every command builds this parser, and reading the presets takes a while.
+        if text == _EXAMPLES:
+            presets = "".join(f"  {name:25}{preset.title}\n" for name, preset in catalogue().items())
+            text = f"presets:\n{presets}\n{text}"
+        super().add_text(text)
+
+
 def add_to(parser: argparse.ArgumentParser) -> None:
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.formatter_class = _Help
     parser.description = textwrap.fill(
         f"Draft a config from the datasets that presets recognise in a folder, or up to {MAX_DEPTH} levels below it. "
         "Only names are read, and Spark is not needed."
     )
-    presets = "".join(f"  {name:25}{preset.title}\n" for name, preset in catalogue().items())
-    parser.epilog = f"presets:\n{presets}\n{_EXAMPLES}"
+    parser.epilog = _EXAMPLES
     parser.add_argument("folder", metavar="FOLDER", help="path or URL of a dataset, or of a folder of datasets")
     parser.add_argument("-o", "--output", metavar="FILE", help="a new file for the config (default: print it)")
     parser.add_argument("--expand", action="store_true", help="write out fields and patterns in place of presets")
@@ -59,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         with open(arguments.output, "x", encoding="utf-8") as file:
             file.write(text)
-        print(f"Wrote {arguments.output}. Check it with: spark-ml-data ingest --dry-run", file=sys.stderr)
+        print(f"Wrote {arguments.output}. Next: spark-ml-data ingest {arguments.output} --dry-run", file=sys.stderr)
     else:
         print(text, end="")
 

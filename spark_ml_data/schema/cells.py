@@ -81,8 +81,6 @@ class _FileCell(Cell):
         self._data, self._field, self._format = data, field, files.format_of(data)
         if self._format == "png":
             self.size = png.read_header(data)[:2]
-        elif self._format == "jpeg":
-            self.size = jpeg.read_header(data)[:2]
         else:
             _, height, width = file_values(data, field).shape
             self.size = height, width
@@ -96,10 +94,25 @@ class _FileCell(Cell):
         return [self._pixels()[:, top:bottom, left:right]]
 
     def _stored_dtype(self) -> np.dtype:
-        if self._field.kind is Kind.IMAGE and self._format in ("png", "jpeg"):
-            is_wide = self._format == "png" and png.read_header(self._data).bits == 16
-            return np.dtype(np.uint16 if is_wide else np.uint8)
+        if self._field.kind is Kind.IMAGE and self._format == "png":
+            return np.dtype(np.uint16 if png.read_header(self._data).bits == 16 else np.uint8)
         return self._pixels().dtype
+
+
+class _JpegCell(Cell):
+    """A JPEG file as an image. Small ones decode so fast that a second look at the header would show."""
+
+    __slots__ = ("_data", "_header")
+
+    def __init__(self, data: memoryview, field: Field) -> None:
+        self._data, self._field, self._header = data, field, jpeg.read_header(data)
+        self.size = self._header[:2]
+
+    def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
+        return [jpeg.decode(self._data, self._header)[:, top:bottom, left:right]]
+
+    def _stored_dtype(self) -> np.dtype:
+        return np.dtype(np.uint8)
 
 
 def open_cell(data: Buffer, field: Field, checksum: int | None = None) -> Cell:
@@ -108,6 +121,8 @@ def open_cell(data: Buffer, field: Field, checksum: int | None = None) -> Cell:
     try:
         if checksum is not None and container.checksum(view) != checksum:
             raise damaged("cell", "its checksum does not match")
+        if field.kind is Kind.IMAGE and view[:3] == jpeg.MAGIC:
+            return _JpegCell(view, field)
         return _PackedCell(view, field) if view[:4] == container.MAGIC else _FileCell(view, field)
     except ValueError as error:
         raise CellError(str(error)) from error

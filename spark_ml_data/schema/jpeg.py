@@ -75,11 +75,11 @@ def _orientation(tiff: memoryview) -> int:
     return 1
 
 
-def decode(data: memoryview) -> np.ndarray:
-    """[1, H, W] grey or [3, H, W] RGB."""
+def decode(data: memoryview, header: Header | None = None) -> np.ndarray:
+    """[1, H, W] grey or [3, H, W] RGB. `header` is that of `data`, if it has been read."""
     import imagecodecs
 
-    header = read_header(data)
+    header = header or read_header(data)
     try:
         values = _decode_cmyk(data) if header.components == 4 else imagecodecs.jpeg8_decode(cast(bytes, data))
     except (imagecodecs.Jpeg8Error, OSError, SyntaxError, ValueError) as error:

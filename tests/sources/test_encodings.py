@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import random
 import re
 
 import imagecodecs
@@ -9,7 +10,8 @@ import pytest
 import yaml
 from PIL import Image
 
-from spark_ml_data.schema.cells import checksum, open_cell, probe
+from spark_ml_data.schema.cells import CellError, checksum, open_cell, probe
+from spark_ml_data.schema.conversion import deferred_header
 from spark_ml_data.schema.declared import parse_fields
 from spark_ml_data.schema.fields import Codec, Field, Kind
 from spark_ml_data.sources.encodings import Encoding, encode_file, parse_encoding
@@ -116,6 +118,9 @@ def test_stored_values_mean_the_same_in_every_codec(kind, data, options, expecte
     field = field_of(kind, codec=codec)
     got = decode(encode(data, field, **options), field)
     np.testing.assert_array_equal(got, np.array([expected], "int32" if kind == "mask" else "float32"))
+    in_place = np.empty_like(got)
+    open_cell(deferred_header(parse_encoding(options, field, where="")) + data, field).read_into(in_place, 0, 0)
+    np.testing.assert_array_equal(in_place, got)
 
 
 def test_a_mask_is_uint8_unless_its_ids_or_ignore_need_more():
@@ -201,6 +206,12 @@ def test_a_file_that_does_not_suit_its_field_is_refused_in_every_codec(declared,
         ("mask", {"classes": [0, 1]}, "Map stored values"),
         ("mask", {"classes": {1: "road"}}, "whole numbers"),
         ("mask", {"classes": {1: 0, "1": 2}}, "twice"),
+        ("mask", {"classes": {"1,2,3": 0, "#010203": 2}}, "twice"),
+        ("mask", {"classes": {"1,2,3": 0, 4: 1}}, "both ids and colours"),
+        ("mask", {"classes": {"1,2,300": 0}}, "colours such as"),
+        ("mask", {"classes": yaml.safe_load("{1,2,3: 0}")}, "put a colour in quotes"),
+        ("mask", {"otherwise": 1}, "Add `classes`"),
+        ("disparity", {"from_depth": {"file": "a.json"}}, "JSON file beside"),
     ],
 )
 def test_a_bad_encoding_names_the_place_and_the_remedy(kind, options, message):
@@ -211,3 +222,56 @@ def test_a_bad_encoding_names_the_place_and_the_remedy(kind, options, message):
 def test_an_encoding_travels_to_executors():
     encoding = parse_encoding({"path": "x", "classes": {255: 0}}, Field(kind=Kind.MASK), where="test")
     assert pickle.loads(pickle.dumps(encoding)) == Encoding(classes=((255, 0),))
+
+
+def test_ids_and_colours_reach_the_same_names_and_the_rest_are_counted():
+    field = field_of("mask", names=["road", "car"])
+    colours = np.array([[[0, 0, 142], [128, 64, 128], [0, 0, 0], [9, 9, 1], [9, 9, 1]]], np.uint8)
+    with_palette = io.BytesIO()
+    Image.fromarray(colours).quantize(4).save(with_palette, "PNG")
+    by_colour = {"0, 0, 142": "car", "#804080": "road", (0, 0, 0): "ignore"}
+    cases = [
+        (png([[26, 7, 0, 34, 34]]), {26: "car", 7: 0, 0: "ignore"}, "34"),
+        (png([[1, 0, 255, 2, 2]]), None, "2"),
+        (npy([[1, 0, 255, 2.5, 2.5]]), None, "2.5"),
+        (png(colours), by_colour, "9,9,1"),
+        (png(np.dstack([colours, [[255] * 5]])), by_colour, "9,9,1"),
+        (with_palette.getvalue(), by_colour, "9,9,1"),
+    ]
+    for data, classes, unknown in cases:
+        encoded = encode(data, field, classes=classes)
+        assert (decode(encoded, field).tolist(), encoded.unmapped) == ([[1, 0, 255, 255, 255]], {unknown: 2})
+    with pytest.raises(ValueError, match=r"maps 7 to 'Road', which is not a class.*road, car"):
+        encode(png([[7]]), field, classes={7: "Road"})
+
+
+def test_what_is_declared_invalid_or_has_a_default_class_is_not_counted():
+    field = field_of("mask", names=["rest", "car"])
+    encoded = encode(png([[26, 5, 0]]), field, classes={26: "car"}, otherwise="rest", invalid=0)
+    assert (decode(encoded, field).tolist(), encoded.unmapped) == ([[1, 0, 255]], {})
+    assert encode(png([[26, 5, 0]]), field, classes={26: "car"}, invalid=0).unmapped == {"5": 1}
+
+
+def test_a_mask_of_many_unmapped_values_has_them_all_counted_and_the_commonest_named():
+    values = np.random.default_rng(0).geometric(0.05, (60, 70)).astype(np.uint16)
+    field = field_of("mask")
+    encoded = encode(png(values, "u2"), field, classes={1: 0})
+    np.testing.assert_array_equal(decode(encoded, field), np.where(values == 1, 0, 255))
+    assert (len(encoded.unmapped), sum(encoded.unmapped.values())) == (17, (values != 1).sum())
+    assert encoded.unmapped["2"] == (values == 2).sum()
+
+
+@pytest.mark.parametrize(("kind", "options"), [("mask", {"classes": {1: 7}}), ("disparity", {"divide_by": 256})])
+def test_a_damaged_conversion_header_decodes_or_is_a_cell_error(kind, options):
+    rng, field = random.Random(0), field_of(kind)
+    header, refused = deferred_header(parse_encoding(options, field, where="")), 0
+    for _ in range(1500):
+        changed = bytearray(header)
+        changed[rng.randrange(len(changed))] = rng.choice(b'0-9e."[]{,n\xff')
+        try:
+            open_cell(changed + png([[1, 2]]), field).read_into(
+                np.empty((1, 2), "i4" if kind == "mask" else "f4"), 0, 0
+            )
+        except CellError:
+            refused += 1
+    assert refused > 1000

@@ -4,6 +4,8 @@ import unicodedata
 
 import pytest
 
+from spark_ml_data.sources.config import load_config
+from spark_ml_data.sources.listing import SHARES, list_files, some_matches
 from spark_ml_data.sources.patterns import parse_pattern
 
 
@@ -35,6 +37,10 @@ def match(pattern, path):
         (".{frame}.png", ".1.png", {"frame": "1"}),
         ("{name}", "Thumbs.db", None),
         ("{scene}/1.png", "__MACOSX/1.png", None),
+        ("{split:train|val}/{n}.png", "Train/1.png", {"split": "Train", "n": "1"}),
+        ("{split:train|val}/{n}.png", "train_extra/1.png", None),
+        ("{n}.{type:jpg|png}", "a.png.b.JPG", {"n": "a.png.b", "type": "JPG"}),
+        ("{n}_{side:l|left_eye}_{m}", "1_2_left_eye_3", {"n": "1_2", "side": "left_eye", "m": "3"}),
     ],
 )
 def test_a_path_gives_these_names(pattern, path, names):
@@ -75,9 +81,50 @@ def test_a_name_that_nearly_matches_in_countless_ways_is_settled():
         ("{}.png", "plain name"),
         ("{a.__class__}.png", "plain name"),
         ("{a}{b}.png", "nothing between"),
+        ("{a:x|}.png", "plain name"),
+        ("x/{a:**}", "plain name"),
+        ("x{a:**}/1.png", "plain name"),
+        ("{a:**}/x/{b:**}/1.png", "two names of any depth"),
         ("_".join(f"{{n{i}}}" for i in range(9)), "more than 8 names"),
     ],
 )
 def test_a_malformed_pattern_is_refused(pattern, message):
     with pytest.raises(ValueError, match=f"^here: .*{message}"):
         parse_pattern(pattern, where="here")
+
+
+def test_any_text_is_a_pattern_that_matches_what_it_spells_or_is_refused():
+    rng = random.Random(0)
+    pieces = [*"{}/:|*.!a_ é\\\0", "{a}", "{b}", "{c:x|y}", "{d:**}/", "{{", "}}", ".png", ".."]
+    accepted = 0
+    for _ in range(5000):
+        text = "".join(rng.choices(pieces, k=rng.randint(1, 7)))
+        try:
+            pattern = parse_pattern(text, where="here")
+        except ValueError as error:
+            assert str(error).startswith("here: ")  # noqa: PT017
+            continue
+        accepted += 1
+        values = dict.fromkeys(pattern.names, "x")
+        if not any(set(choices) - {"x", "y"} for level in pattern.levels for choices in level.choices):
+            found = match(text, pattern.fill(values))
+            assert found is not None, text
+            assert pattern.fill(found) == pattern.fill(values)
+    assert 500 < accepted < 4500
+
+
+def source_of(root, pattern):
+    return load_config({"fields": {"x": "image"}, "sources": {"a": {"root": root, "files": {"x": pattern}}}}).sources[0]
+
+
+def test_a_name_of_any_depth_finds_each_file_once_however_the_work_is_shared(tmp_path):
+    rng = random.Random(0)
+    folders = {"/".join(rng.choices("abcdefgx", k=rng.randint(0, 4))) for _ in range(900)}
+    for folder in [*folders, ".git", "a/__MACOSX"]:
+        (tmp_path / folder / "x").mkdir(parents=True, exist_ok=True)
+        (tmp_path / folder / "x/1.png").touch()
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    source = source_of(tmp_path, "{folder:**}/x/{n}.png")
+    shared = [found for worker in range(3) for found in list_files(source, range(worker, SHARES, 3))]
+    assert sorted(found.names["folder"] for found in shared) == sorted(folders)
+    assert sorted(some_matches(source, 0)) == sorted(found.path for found in shared)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 from spark_ml_data.schema.fields import field_of
 from spark_ml_data.sources.config import load_config
@@ -118,6 +119,15 @@ def test_class_folders_give_labels_with_or_without_splits_above_them(tmp_path):
     rows = rows_of(opened("image_folder", tmp_path / "split"))
     assert sorted((row["split"], row["label"]) for row in rows) == [("Train", 0), ("Train", 1), ("val", 0)]
     assert opened("image_folder", tmp_path / "split/Train").classes("label") == ["bus", "train"]
+
+
+def test_vocs_list_of_a_split_becomes_a_column_as_the_docs_say(tmp_path):
+    root = DATASETS["voc"].write(tmp_path) / "VOCdevkit/VOC2012"
+    write(root / "SegmentationClass/2007_000027.png", u8(0, 0, 0, 0))
+    write(root / "ImageSets/Segmentation/val.txt", "2007_000032\n")
+    labels = re.search(r"labels: (.*val\.txt.*)", (REPOSITORY / "docs/presets.md").read_text())[1]
+    rows = rows_of(opened("voc", root, labels=yaml.safe_load(labels)))
+    assert {row["frame"]: row["val"] is not None for row in rows} == {"2007_000027": False, "2007_000032": True}
 
 
 def test_a_part_that_was_not_downloaded_is_no_field(tmp_path):

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,14 @@ from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.retries import retried
 
 
+class _Npy(NamedTuple):
+    """A .npy file whose values can be used as they lie."""
+
+    header: bytes
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
 @dataclasses.dataclass(frozen=True)
 class FieldFiles:
     source: str
@@ -29,6 +38,8 @@ class FieldFiles:
     encoding: Encoding
     _settled: dict[str, Encoding] = dataclasses.field(default_factory=dict)
     """By folder, where each has a calibration of its own."""
+    _usual: list[_Npy | None] = dataclasses.field(default_factory=list)
+    """The form of the first array that was read."""
 
     def read(self, path: str, limit: int | None = None) -> bytes:
         """A file below the root, or its first `limit` bytes."""
@@ -99,27 +110,31 @@ class FieldFiles:
         return to_arrow(arrays, type)
 
     def _stacked(self, paths: Sequence[str], field: Field, type: pa.DataType) -> np.ndarray | None:
-        """Files that all have the first one's header, read straight into one array. None if one differs."""
-        if field.ragged:
+        """Files that all have the usual header, read straight into one array. None if one differs."""
+        if not self._usual:
+            self._usual.append(None if field.ragged else _plain_form(self.read(paths[0]), field, type))
+        if self._usual[0] is None:
             return None
-        data = self.read(paths[0])
-        first = fitted(decode_array(memoryview(data)), field, type)
-        # Otherwise its bytes had to be swapped, converted or transposed.
-        if not (first.flags.c_contiguous and np.may_share_memory(first, np.frombuffer(data, np.uint8))):
-            return None
-        header, size = data[: len(data) - first.nbytes], first.nbytes
+        header, dtype, shape = self._usual[0]
+        size = math.prod(shape) * dtype.itemsize
         body = pa.allocate_buffer(len(paths) * size)
         rows, head, spare = memoryview(body).cast("B"), bytearray(len(header)), bytearray(1)
-        rows[:size] = memoryview(data)[len(header) :]
-        for at, path in enumerate(paths[1:], 1):
+        for at, path in enumerate(paths):
             descriptor = os.open(f"{self.root.path}/{path}", os.O_RDONLY)
             try:
                 count = os.readv(descriptor, (head, rows[at * size : (at + 1) * size], spare))
             finally:
                 os.close(descriptor)
-            if count != len(data) or head != header:
+            if count != len(header) + size or head != header:
                 return None
-        return np.frombuffer(body, first.dtype).reshape(len(paths), *first.shape)
+        return np.frombuffer(body, dtype).reshape(len(paths), *shape)
+
+
+def _plain_form(data: bytes, field: Field, type: pa.DataType) -> _Npy | None:
+    values = fitted(decode_array(memoryview(data)), field, type)
+    # Otherwise its bytes had to be swapped, converted or transposed.
+    is_plain = values.flags.c_contiguous and np.may_share_memory(values, np.frombuffer(data, np.uint8))
+    return _Npy(data[: len(data) - values.nbytes], values.dtype, values.shape) if is_plain else None
 
 
 def _nested(stacked: np.ndarray) -> pa.Array:
