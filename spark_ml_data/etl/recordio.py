@@ -80,7 +80,7 @@ def write_recordio(
             spools=[name for _, name, _, _ in spools],
             batches=batches,
             rows_per_file=int(rows_per_file),
-            encoding=replace(encoding, levels=_levels([lengths for *_, lengths in spools], declared)),
+            encoding=replace(encoding, sides=_sides([lengths for *_, lengths in spools], declared)),
             format=format,
             snappy=compression != "none",
         )
@@ -179,15 +179,19 @@ def _batches(rows: Sequence[Sequence[int]], first_spool: Location | None) -> np.
     return batches
 
 
-def _levels(spools: Sequence[Mapping[str, Mapping[str, list[int]]]], declared: Mapping[str, Field]) -> dict[str, int]:
+def _sides(
+    spools: Sequence[Mapping[str, Mapping[str, list[int]]]], declared: Mapping[str, Field]
+) -> dict[str, list[int | None]]:
     """A column has a level of LoD for each depth down to the deepest at which its lists differ in length."""
     lengths: dict[tuple[str, int], set[int]] = {}
     for spool in spools:
         for name, depths in spool.items():
             for depth, seen in depths.items():
                 lengths.setdefault((name, int(depth)), set()).update(seen)
-    levels: dict[str, int] = {}
+    sides: dict[str, list[int | None]] = {}
     for (name, depth), found in sorted(lengths.items()):
         if len(found) != 1 or (depth == 0 and name in declared and declared[name].ragged):
-            levels[name] = depth + 1
-    return levels
+            sides[name] = [None] * (depth + 1)
+        else:
+            sides.setdefault(name, []).append(found.pop())
+    return sides

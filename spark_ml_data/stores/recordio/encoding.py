@@ -29,8 +29,8 @@ class Encoding:
     fields: Mapping[str, Field]
     """Of the columns that hold cells."""
     id_column: str | None = None
-    levels: Mapping[str, int] | None = None
-    """Of LoD, for each tensor."""
+    sides: Mapping[str, Sequence[int | None]] | None = None
+    """For each column of lists, their length at each depth, or None for a level of LoD. Those come first."""
 
     def records(self, rows: pa.RecordBatch, first: int) -> list[bytes]:
         """One for each row. `first` is the number of the first row among all that are written."""
@@ -81,8 +81,8 @@ class Encoding:
             return
         offsets, items = nesting(array)
         values = items.to_numpy(zero_copy_only=False)
-        levels = (self.levels or {}).get(name, 0)
-        sides = tuple(int(level[1]) if len(level) > 1 else 0 for level in offsets[levels:]) or (1,)
+        lengths = (self.sides or {}).get(name, ())
+        levels, sides = lengths.count(None), tuple(side for side in lengths if side is not None) or (1,)
         for row in range(len(array)):
             start, stop, lod, first_side = row, row + 1, [], 1
             for depth, level in enumerate(offsets):
