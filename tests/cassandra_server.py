@@ -33,8 +33,6 @@ _PROPERTIES = {
     "ring_delay_ms": 0,
     "superuser_setup_delay_ms": 0,
     "auth_bcrypt_gensalt_log2_rounds": 4,
-    "unsafesystem": "true",
-    "test.flush_local_schema_changes": "false",
 }
 _LOGGING = """<configuration>
   <appender name="out" class="ch.qos.logback.core.ConsoleAppender">

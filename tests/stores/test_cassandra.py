@@ -330,6 +330,7 @@ def test_time_outs_are_retried_and_then_given_up(cassandra, imagenette, caplog):
     assert "tried again" in caplog.text
 
 
+@pytest.mark.filterwarnings("ignore:With parts")
 def test_a_server_killed_in_mid_epoch_costs_no_row(cassandra, imagenette, caplog):
     options = {"parts": 10, "prefetch": 0}
     opened = smd.open_cassandra(**imagenette, **cassandra.tls)
