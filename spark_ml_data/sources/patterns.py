@@ -38,12 +38,16 @@ class Level:
         if self.names and is_litter(entry) and not self.texts[0].startswith("."):
             return None
         entry, ending = normal(entry), self.texts[-1]
-        if self.is_file and (extension := _EXTENSION.search(ending)):
+        if self.is_file and not entry.endswith(ending) and (extension := _EXTENSION.search(ending)):
             size = len(extension[0])
             if entry[-size:].lower() == extension[0].lower():
                 entry = entry[:-size] + extension[0]
         if not (entry.startswith(self.texts[0]) and entry.endswith(ending)):
             return None
+        if len(self.names) == 1 and self.names[0] not in known and not self.choices[0]:
+            # The commonest level, and it is tried on every file.
+            value = entry[len(self.texts[0]) : len(entry) - len(ending)]
+            return {**known, self.names[0]: value} if value else None
         return self._bind(entry, len(self.texts[0]), 0, dict(known), set())
 
     def _bind(

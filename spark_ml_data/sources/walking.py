@@ -69,7 +69,7 @@ def entries(root: Location, folder: str) -> Iterator[Entry]:
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
-        raise OSError(f"cannot list {path}: {error}. Check its permissions.") from None
+        raise type(error)(f"cannot list {path}: {error}. Check its permissions.") from None
 
 
 def _leads_back(link: str, root: Location) -> bool:

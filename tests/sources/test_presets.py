@@ -121,6 +121,12 @@ def test_class_folders_give_labels_with_or_without_splits_above_them(tmp_path):
     assert opened("image_folder", tmp_path / "split/Train").classes("label") == ["bus", "train"]
 
 
+def test_an_image_in_a_format_that_is_not_read_is_reported(tmp_path):
+    write(DATASETS["image_folder"].write(tmp_path) / "cat/3.bmp", LEFT)
+    with pytest.raises(ValueError, match=r"cat/3\.bmp.*a BMP file"):
+        rows_of(opened("image_folder", tmp_path))
+
+
 def test_vocs_list_of_a_split_becomes_a_column_as_the_docs_say(tmp_path):
     root = DATASETS["voc"].write(tmp_path) / "VOCdevkit/VOC2012"
     write(root / "SegmentationClass/2007_000027.png", u8(0, 0, 0, 0))

@@ -1,5 +1,6 @@
 """Asking a root whether it has files that match a pattern."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +20,7 @@ def _parsed(text: str) -> Pattern | None:
 
 def finder(locate_root: Callable[[Any], Location], *, most_folders: int | None = None) -> Callable[[Any, str], bool]:
     """A `has` for `expand_presets`. It stops at the first match, or after looking into `most_folders`."""
-    listings = functools.lru_cache(maxsize=4096)(lambda root, folder: list(entries(root, folder)))
+    listings = functools.lru_cache(maxsize=4096)(readable_entries)
 
     def has(root: Any, text: str) -> bool:
         location, pattern, seen = locate_root(root), _parsed(text), set[str]()
@@ -31,3 +32,10 @@ def finder(locate_root: Callable[[Any], Location], *, most_folders: int | None =
         return pattern is not None and any(depth_first(pattern, listed))
 
     return has
+
+
+def readable_entries(root: Location, folder: str) -> list[Entry]:
+    """A search passes over a folder such as lost+found. Listing a source's files does not."""
+    with contextlib.suppress(PermissionError):
+        return list(entries(root, folder))
+    return []

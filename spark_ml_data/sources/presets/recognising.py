@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from spark_ml_data.sources.patterns import is_litter, parse_pattern
 from spark_ml_data.sources.presets.catalogue import Layout, Preset, catalogue
-from spark_ml_data.sources.presets.probing import finder
-from spark_ml_data.sources.walking import entries
+from spark_ml_data.sources.presets.probing import finder, readable_entries
 from spark_ml_data.stores.locations import Location
 
 MAX_DEPTH = 3
@@ -64,7 +63,9 @@ def recognise(top: Location) -> tuple[list[Found], list[str]]:
 
 
 def _subfolders(top: Location, folder: str) -> list[str]:
-    return sorted(entry.name for entry in entries(top, folder) if entry.is_folder and not is_litter(entry.name))
+    return sorted(
+        entry.name for entry in readable_entries(top, folder) if entry.is_folder and not is_litter(entry.name)
+    )
 
 
 def _datasets(top: Location, folder: str, has: Has, *, whole: bool) -> list[Found]:

@@ -25,8 +25,10 @@ image_folder:
   title: A folder of images for each class
   fields:
     label: {kind: class}
+  # Formats that are not read are listed too, so that such an image is reported and not passed over.
   files:
-    image: "{split:train|training|val|valid|validation|test|testing}/{label}/{folder:**}/{file}.{extension:jpg|jpeg|png}"
+    image: "{split:train|training|val|valid|validation|dev|eval|test|testing}/{label}/{folder:**}/\
+      {file}.{extension:jpg|jpeg|jfif|png|bmp|gif|ppm|pgm|tif|tiff|webp}"
   layouts:
     - files:
-        image: "{label}/{folder:**}/{file}.{extension:jpg|jpeg|png}"
+        image: "{label}/{folder:**}/{file}.{extension:jpg|jpeg|jfif|png|bmp|gif|ppm|pgm|tif|tiff|webp}"
