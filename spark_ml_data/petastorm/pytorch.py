@@ -23,13 +23,15 @@ _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype
 
 
 def decimal_friendly_collate(batch: Sequence[Any]) -> Any:
-    """torch's default collation, but decimals, text and values with a None among them stay lists."""
+    """torch's default collation, but decimals, text, lists of differing lengths and values with a None stay lists."""
     first = batch[0]
     if any(value is None for value in batch) or isinstance(first, Decimal | str | bytes):
         return list(batch)
     if isinstance(first, Mapping):
         return {key: decimal_friendly_collate([row[key] for row in batch]) for key in first}
     if isinstance(first, Sequence):
+        if len(set(map(len, batch))) > 1:
+            return list(batch)
         return [decimal_friendly_collate(values) for values in zip(*batch, strict=True)]
     return torch.utils.data.default_collate(list(batch))
 
@@ -70,6 +72,10 @@ class LoaderBase:
         return {name: self._from_values(name, [row[name] for row in dicts]) for name in dicts[0]}
 
     def _from_values(self, name: str, values: list[Any]) -> Any:
+        if all(isinstance(value, torch.Tensor) for value in values):  # from a transform
+            if len({value.shape for value in values}) > 1:
+                return values
+            return self.transform_fn(torch.stack(values)) if self.transform_fn else torch.stack(values)
         column = objects(values) if name in self._with_nulls else stacked(values)
         if column.ndim == 1 and column.dtype.kind == "u":
             return (self.transform_fn or torch.from_numpy)(column)

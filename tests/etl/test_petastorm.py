@@ -156,3 +156,33 @@ def test_materialize_dataset_keeps_to_the_row_group_size_and_restores_the_sessio
     with make_reader(f"file://{tmp_path}/blobs", shuffle_row_groups=False) as reader:
         np.testing.assert_array_equal([row.blob for row in reader], blobs)
         assert reader.diagnostics["blocks_read"] >= 3
+
+
+def test_horovods_estimator_trains_on_two_ranks(classic, tmp_path):
+    import torch
+    from horovod.spark.common.backend import SparkBackend
+    from horovod.spark.torch import TorchEstimator
+
+    from spark_ml_data.petastorm.horovod import FilesystemStore, PetastormDataModule
+
+    model = torch.nn.Linear(1, 1)
+    estimator = TorchEstimator(
+        data_module=PetastormDataModule,
+        store=FilesystemStore(str(tmp_path)),
+        backend=SparkBackend(2, nics={"lo"}, use_gloo=True),
+        model=model,
+        optimizer=torch.optim.SGD(model.parameters(), lr=0.1),
+        loss=torch.nn.MSELoss(),
+        feature_cols=["x"],
+        label_cols=["y"],
+        input_shapes=[[-1, 1]],
+        validation="held_out",
+        batch_size=4,
+        epochs=4,
+        random_seed=0,
+        partitions_per_process=1,
+    )
+    rows = classic.range(101).selectExpr("float(id / 50 - 1) x", "float(id / 25 + 1) y", "id % 5 = 0 held_out")
+    trained = estimator.fit(rows)
+    assert trained.getHistory()[-1]["validation"]["loss"] < 0.01
+    assert [value.item() for value in trained.getModel().parameters()] == pytest.approx([2, 3], abs=0.1)

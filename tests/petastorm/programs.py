@@ -157,6 +157,14 @@ def transformed(url):
         return list(reader.schema.fields), list(DataLoader(reader, 16))
 
 
+def with_torch_values(url):
+    def change(row):
+        return {"rgb": torch.from_numpy(row["rgb"]).permute(2, 0, 1) > 99, "id": [int(row["id"]), 0.5]}
+
+    with make_reader(url, ["id", "rgb"], transform_spec=TransformSpec(change), **IN_ORDER) as reader:
+        return list(DataLoader(reader, 16))
+
+
 def twice(url):
     with make_reader(url, ["id"], **IN_ORDER) as reader:
         first, early = next(reader), refusal(reader.reset)
@@ -220,6 +228,7 @@ ON_A_DATASET = {
         for part in range(3)
     ],
     "transform": transformed,
+    "transform to tensors and lists": with_torch_values,
     "reset": twice,
     "NGram": lambda url: [windows(url, True), windows(url, False)],
     "WeightedSamplingReader": weighted,

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import spark_ml_data as smd
-from spark_ml_data.petastorm import make_reader
+from spark_ml_data.petastorm import make_batch_reader, make_reader
 from spark_ml_data.petastorm.codecs import CompressedImageCodec, CompressedNdarrayCodec, NdarrayCodec
 from spark_ml_data.petastorm.unischema import UnischemaField
 from spark_ml_data.stores.petastorm import cells, pickles
@@ -164,3 +164,18 @@ def test_damage_to_a_schema_raises_nothing_but_value_errors(samples):
 def test_a_schema_that_its_files_contradict_is_refused(dataset):
     with pytest.raises(ValueError, match=r"'a' .* has a NdarrayCodec, but its column is int64"):
         smd.open_dataset(dataset([1], [UnischemaField("a", np.int64, (1,), NdarrayCodec())], a=[1]))
+
+
+@pytest.mark.slow
+def test_a_dataset_on_s3_reads_as_a_folder_and_as_a_list_of_files(samples, s3):
+    folder, key = samples / "petastorm" / "0.7.0", f"{s3.bucket}/petastorm"
+    files = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    for file in files:
+        with s3.filesystem.open_output_stream(f"{key}/{file}") as stream:
+            stream.write((folder / file).read_bytes())
+    options = {"storage_options": s3.storage_options, "shuffle_row_groups": False}
+    batch = everything(smd.open_dataset(f"s3://{key}", storage_options=s3.storage_options))
+    np.testing.assert_array_equal(batch["matrix"], everything(smd.open_dataset(folder))["matrix"])
+    np.testing.assert_array_equal([row.matrix for row in make_reader(f"s3a://{key}", **options)], batch["matrix"])
+    groups = make_batch_reader([f"s3://{key}/{file}" for file in files if file.suffix == ".parquet"], **options)
+    np.testing.assert_array_equal(np.concatenate([group.id for group in groups]), batch["id"])
