@@ -24,6 +24,7 @@ _SPARK_TYPES = {
     pa.date64(): pa.date32(),
     pa.null(): pa.string(),
 }
+_AS_TENSORS = PIXEL_KINDS | {Kind.CLASS}
 _BUILT_IN = ("source", "id", "is_padding")
 
 
@@ -62,10 +63,10 @@ def _open(table: Table, fields: Mapping[str, Field]) -> Store:
     if table.is_recordio:
         from spark_ml_data.stores.recordio.opening import open_recordio_store
 
-        # Paddle keeps a file as a tensor of bytes, which only its kind tells from other numbers.
-        origins = {table.columns.get(name, name): field for name, field in fields.items() if field.kind in PIXEL_KINDS}
-        files = {name: origins[name] for name in table.options.get("names", ()) if name in origins}
-        return open_recordio_store(table.locations, fields=files, **table.options)
+        # Paddle keeps a file as a tensor of bytes and a class as a tensor of one number. Only their kinds say so.
+        kinds = {table.columns.get(name, name): field for name, field in fields.items() if field.kind in _AS_TENSORS}
+        declared = {name: kinds[name] for name in table.options.get("names", ()) if name in kinds}
+        return open_recordio_store(table.locations, fields=declared, **table.options)
     return open_store(table.locations[0], source_column=None, fields={}, **table.options)
 
 

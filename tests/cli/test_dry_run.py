@@ -18,7 +18,7 @@ def dry_run(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark", None)
 
     def dry_run(fields, *options, **source):
-        source = source if "table" in source else {"root": "data", **source}
+        source = {"root": "data", **source} if "files" in source else source
         write(tmp_path, {"c.yaml": yaml.safe_dump({"fields": fields, "sources": {"s": source}}, sort_keys=False)})
         before = set(tmp_path.rglob("*"))
         status = main(["ingest", str(tmp_path / "c.yaml"), "--dry-run", *options])
@@ -88,6 +88,20 @@ def test_a_table_is_looked_at_too(dry_run, tmp_path):
     assert status == 1
     assert "ids from id; image (from content), note." in out
     assert re.search(r"Gap in s: row 1 of .*t.parquet.*unknown format", out)
+
+
+def test_paddles_tensors_become_images_and_classes(dry_run, tmp_path):
+    from spark_ml_data.stores.recordio import paddle, tensors
+
+    files = [picture(), picture(size=(7, 9))]
+    ends = np.cumsum([0, *map(len, files)])
+    images = tensors.Tensor(np.dtype("u1"), (ends[-1], 1), (ends,), b"".join(files))
+    labels = tensors.Tensor(np.dtype("<i8"), (2, 1), (), np.array([1, 0], "<i8").tobytes())
+    write(tmp_path, {"a.recordio": paddle.pack_chunk([tensors.pack([images, labels])], snappy=False)})
+    fields = {"image": "image", "label": {"kind": "class", "names": ["cat", "dog"]}}
+    status, out, _ = dry_run(fields, recordio="*.recordio", payload="tensors", names=["image", "label"])
+    assert status == 0
+    assert re.search(r"\ns +2 +~100% +~100% +6x8 to 7x9 ", out)
 
 
 def test_an_output_is_needed_unless_the_run_is_dry(dry_run, tmp_path, capsys):
