@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from benchmarks import cassandra, files, inspecting, long_runs, recordio, s3, stereo, tabular
+from benchmarks import cassandra, files, inspecting, long_runs, migration, recordio, s3, stereo, tabular
 
 BENCHMARKS = {
     "ingest": stereo.ingest,
@@ -21,6 +21,8 @@ BENCHMARKS = {
     "inspect": inspecting.inspect,
     "cassandra": cassandra.latency,
     "recordio": recordio.records,
+    "petastorm-png": migration.png,
+    "petastorm-converter": migration.converter,
     "gpu": long_runs.gpu,
 }
 
