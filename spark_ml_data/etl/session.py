@@ -47,13 +47,16 @@ def job_session(
 def _start(settings: Mapping[str, str], *, delta: bool, s3: bool, verbose: bool) -> SparkSession:
     if "SPARK_REMOTE" in os.environ or os.environ.get("SPARK_API_MODE") == "connect":
         return SparkSession.builder.getOrCreate()
+    # The launcher would answer with a Java stack.
+    if not (master := settings.get("spark.master", "local")).startswith(("local", "yarn", "spark", "k8s")):
+        raise ValueError(f"the master is {master!r}. Give one such as local[*], yarn, spark://host:7077 or k8s://URL.")
     # Starts the JVM, or joins that of spark-submit, so that the settings given there can be read.
     try:
         pyspark.SparkContext._ensure_initialized(conf=pyspark.SparkConf().setAll(list(settings.items())))
     except PySparkRuntimeError:
         raise OSError(
             "Spark did not start; its own message is above. It needs a JDK of version 17 or later, on PATH or in "
-            "JAVA_HOME, and a master such as local[*]."
+            "JAVA_HOME."
         ) from None
     jvm: Any = pyspark.SparkContext._jvm
     conf = pyspark.SparkConf().setAll(list(settings.items()))

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from spark_ml_data.etl.session import DELTA_SETTINGS, delta_package
+from spark_ml_data.etl.session import DELTA_SETTINGS, delta_package, job_session
 from spark_ml_data.sources.config import load_config
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -41,3 +41,8 @@ def test_the_example_settings_are_those_that_the_jobs_use():
 
 def test_the_example_config_loads():
     assert [source.name for source in load_config(ROOT / "conf/stereo.yaml").sources] == ["kitti", "flyingthings"]
+
+
+def test_a_mistyped_master_is_refused_before_java_starts():
+    with pytest.raises(ValueError, match="the master is 'locl'"), job_session({"spark.master": "locl"}):
+        pass

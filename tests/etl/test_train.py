@@ -38,7 +38,7 @@ def torchrun(ranks):
 
 
 def execute(*command):
-    env = os.environ | ENV | {"GLOO_SOCKET_IFNAME": LOOPBACK}
+    env = os.environ | ENV | {"GLOO_SOCKET_IFNAME": LOOPBACK, "OMP_NUM_THREADS": "1"}
     run = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=400)
     assert run.returncode == 0, run.stdout
     return run.stdout
@@ -56,6 +56,15 @@ def fit(launcher, table, folder, *options):
     else:
         train.main(arguments)
     return records(folder)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """As in the launched ranks, since torch rounds a convolution differently on more threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="module")
