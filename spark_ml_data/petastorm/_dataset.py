@@ -18,17 +18,19 @@ from spark_ml_data.petastorm.unischema import Unischema, UnischemaField
 from spark_ml_data.stores import subsets
 from spark_ml_data.stores.base import Store
 from spark_ml_data.stores.columns import is_list
-from spark_ml_data.stores.footers import DataFile
+from spark_ml_data.stores.footers import SPARK_SCHEMA_KEY, DataFile
 from spark_ml_data.stores.listing import entries, kind_of, parquet_only, visible_files, with_partitions
 from spark_ml_data.stores.locations import Location, locate
 from spark_ml_data.stores.opening import open_store
-from spark_ml_data.stores.petastorm.metadata import StoredField, read_schema
+from spark_ml_data.stores.petastorm.metadata import StoredField, read_footer, read_schema
 from spark_ml_data.stores.petastorm.store import check_columns, open_undecoded
 from spark_ml_data.stores.retries import in_parallel, retried
 from spark_ml_data.stores.spark_structs import converted
 
 Url = str | os.PathLike[str] | Location
 
+OWNER_KEY = "petastorm_owner"
+"""In the metadata of each column that make_spark_converter writes."""
 _CODEC_OPTIONS = ("_image_codec", "_quality", "_spark_type")
 
 
@@ -48,6 +50,8 @@ class Dataset:
     paths: str | list[str]
     partitions: tuple[str, ...] = ()
     """The columns whose values are in the names of folders."""
+    nanoseconds: frozenset[str] = frozenset()
+    """The timestamps that petastorm's batches count in nanoseconds, and the store in microseconds."""
 
     def where(self, filters: Any) -> "Dataset":
         """The rows that pass pyarrow's tuple filters."""
@@ -87,7 +91,7 @@ def location_of(url: Url, storage_options: Mapping[str, Any] | None, filesystem:
         if not hasattr(filesystem, "protocol"):
             raise TypeError(f"filesystem is {filesystem!r}. Give one of pyarrow.fs or of fsspec, or storage_options.")
         filesystem = pafs.PyFileSystem(pafs.FSSpecHandler(filesystem))
-    return _OnFilesystem(**vars(location) | {"scheme": "given"}, given=filesystem)
+    return _OnFilesystem("given", location.authority, location.path, location.url, location.spark_url, given=filesystem)
 
 
 def open_urls(urls: Url | Sequence[Url], storage_options: Mapping[str, Any] | None, filesystem: Any) -> Dataset:
@@ -97,17 +101,35 @@ def open_urls(urls: Url | Sequence[Url], storage_options: Mapping[str, Any] | No
         raise ValueError("the list of URLs is empty. Give a folder, or one or more Parquet files.")
     locations = [location_of(url, storage_options, filesystem) for url in given]  # type: ignore[arg-type]
     root = locations[0]
-    if len(locations) > 1:
+    is_folder = len(locations) == 1 and kind_of(root) == pafs.FileType.Directory
+    partitions, stored = (_partitions(root), read_schema(root)) if is_folder else ((), None)
+    if stored:
+        store, _ = open_undecoded(root, with_partitions(data_files(root)))
+        check_columns(store, stored)
+    elif len(locations) > 1:
         store = _open_files(locations)
-        return Dataset(store=store, schema=_inferred(store, ()), paths=[file.path for file in locations])
-    partitions, stored = _partitions(root), read_schema(root)
-    if stored is None:
+    else:
         store = open_store(root, version=None, source_column=None, fields={})
-        return Dataset(store=store, schema=_inferred(store, partitions), paths=root.path, partitions=partitions)
-    store, _ = open_undecoded(root, with_partitions(parquet_only(root, visible_files(root))[0]))
-    check_columns(store, stored)
-    schema = Unischema(stored.name, map(field_from, stored.fields.values()))
-    return Dataset(store=store, schema=schema, paths=root.path, partitions=partitions)
+    schema = Unischema(stored.name, map(field_from, stored.fields.values())) if stored else _inferred(store, partitions)
+    paths = [file.path for file in locations] if isinstance(urls, list | tuple) else root.path
+    dataset = Dataset(store=store, schema=schema, paths=paths, partitions=partitions)
+    if len(store.blocks) and any(map(pa.types.is_timestamp, store.schema.types)):
+        files = [file.locate(root) for file in data_files(root)[:1]] if is_folder else locations
+        return replace(dataset, nanoseconds=_in_nanoseconds(files[0], store.schema)) if files else dataset
+    return dataset
+
+
+def data_files(root: Location) -> list[DataFile]:
+    return parquet_only(root, visible_files(root))[0]
+
+
+def _in_nanoseconds(file: Location, schema: pa.Schema) -> frozenset[str]:
+    """Those stored as INT96, which is Spark's default and so also what petastorm's converter would have written."""
+    footer = read_footer(file)
+    if OWNER_KEY.encode() in (footer.metadata or {}).get(SPARK_SCHEMA_KEY, b""):
+        return frozenset(column.name for column in schema if getattr(column.type, "tz", None))
+    columns = map(footer.schema.column, range(footer.num_columns))
+    return frozenset(column.path for column in columns if column.physical_type == "INT96")
 
 
 def field_from(stored: StoredField) -> UnischemaField:
@@ -136,8 +158,6 @@ def _open_files(locations: list[Location]) -> Store:
 
 
 def _partitions(root: Location) -> tuple[str, ...]:
-    if kind_of(root) != pafs.FileType.Directory:
-        return ()
     folders = (entry.base_name for entry in entries(root) if not entry.is_file and "=" in entry.base_name)
     folder = next(folders, None)
     return () if folder is None else (folder.partition("=")[0], *_partitions(root / folder))
@@ -146,13 +166,12 @@ def _partitions(root: Location) -> tuple[str, ...]:
 def _inferred(store: Store, partitions: Sequence[str]) -> Unischema:
     fields = []
     for column in sorted(store.schema, key=lambda column: column.name not in partitions):
-        type, shape = column.type, []
+        type, depth = column.type, 0
         while is_list(type):
-            type = type.value_type
-            shape.append(None)
+            type, depth = type.value_type, depth + 1
         is_partition = column.name in partitions
         dtype = np.int64 if is_partition and pa.types.is_integer(type) else _numpy_type(type)
-        fields.append(UnischemaField(column.name, dtype, tuple(shape), None, column.nullable or not is_partition))
+        fields.append(UnischemaField(column.name, dtype, (None,) * depth, None, column.nullable or not is_partition))
     return Unischema("inferred_schema", fields)
 
 

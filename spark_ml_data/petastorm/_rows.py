@@ -1,5 +1,6 @@
 """Rows as they are stored, in each form that a reader or a user's function takes."""
 
+import contextlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -57,4 +58,7 @@ class Rows:
 
     def _column(self, name: str) -> pa.ChunkedArray:
         column = self.table[name]
+        if name in self.dataset.nanoseconds:
+            with contextlib.suppress(pa.ArrowInvalid):  # Nanoseconds end in the year 2262.
+                return column.cast(pa.timestamp("ns"))
         return column.cast(pa.int64()) if name in self.dataset.partitions and column.type == pa.int32() else column

@@ -65,7 +65,7 @@ class in_intersection(_OfOneField):
         found = values[self._field]
         if found is not None and not isinstance(found, Iterable):
             raise ValueError(f"in_intersection needs arrays, but {self._field!r} is {found!r}. Use in_set.")
-        return found is not None and bool(np.isin(found, self._values).any())
+        return found is not None and bool(np.isin(np.asarray(found), self._values).any())
 
 
 class in_lambda(PredicateBase):

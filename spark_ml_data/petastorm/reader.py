@@ -94,6 +94,9 @@ def make_batch_reader(
 class Reader:
     """An iterator and a context manager. Its threads start with the first `next()`."""
 
+    _in_hand: Iterator[Any]
+    _failure: BaseException | None
+
     def __init__(self, urls: Url | Sequence[Url], options: Options, *, batched: bool) -> None:
         dataset = open_urls(urls, options.storage_options, options.filesystem)
         if not isinstance(options.filters, list | None) or options.filters:
@@ -192,8 +195,7 @@ class Reader:
             seed=int(self._rng(0).integers(2**63)),
             threads=self._threads(),
         )
-        self._in_hand: Iterator[Any] = iter(())
-        self._failure: BaseException | None = None
+        self._in_hand, self._failure = iter(()), None
         self.last_row_consumed = False
 
     def _rng(self, use: int) -> np.random.Generator:

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping, MutableMapping
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -108,7 +108,7 @@ class Unischema:
 @functools.cache
 def _row_type(title: str, names: tuple[str, ...]) -> Any:
     """One type for one set of names, as TensorFlow compares the types of structures."""
-    row: Any = collections.namedtuple(re.sub(r"\W|^(?=\d)", "_", title), names, rename=True)  # type: ignore[misc]
+    row = cast(Any, collections.namedtuple(re.sub(r"\W|^(?=\d)", "_", title), names, rename=True))
     row.__reduce__ = lambda self: (_unpickled_row, (title, names, tuple(self)))
     # A name that is no identifier, such as Spark's _c0, keeps its place, its key, and `getattr`.
     row._asdict = lambda self: dict(zip(names, self, strict=True))

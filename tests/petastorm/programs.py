@@ -262,7 +262,7 @@ def from_torch(converter, **options):
 
 
 def from_tensorflow(converter):
-    with converter.make_tf_dataset(batch_size=16, num_epochs=2, **IN_ORDER) as dataset:
+    with converter.make_tf_dataset(batch_size=16, num_epochs=2, schema_fields=["(?!price).*"], **IN_ORDER) as dataset:
         return list(dataset)
 
 

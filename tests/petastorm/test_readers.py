@@ -11,6 +11,7 @@ import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.fs as pafs
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -172,6 +173,13 @@ def test_predicates_choose_the_same_rows_under_both_readers(parquet):
     assert (
         set(ids(make_reader(url, predicate=predicate))) == set(ids(make_batch_reader(url, predicate=predicate))) == rest
     )
+
+
+def test_sparks_timestamps_come_in_nanoseconds_unless_those_overflow(tmp_path):
+    times = np.array(["2020-01-02", "9999-12-31"], "M8[us]")
+    pq.write_table(pa.table({"t": times}), tmp_path / "0.parquet", row_group_size=1, flavor="spark", store_schema=False)
+    near, far = make_batch_reader(tmp_path, shuffle_row_groups=False)
+    assert (near.t.dtype, near.t[0], far.t[0]) == ("M8[ns]", *times)
 
 
 def test_filters_apply_to_any_column(parquet):

@@ -16,10 +16,11 @@ from spark_ml_data.etl.api import make_converter
 from spark_ml_data.frameworks.ranks import find_ranks
 from spark_ml_data.order.options import whole_number
 from spark_ml_data.petastorm import _batches
+from spark_ml_data.petastorm._dataset import OWNER_KEY, data_files
 from spark_ml_data.petastorm.reader import Reader, make_batch_reader
 from spark_ml_data.schema.declared import one_of
 from spark_ml_data.stores.caches import delete_cache
-from spark_ml_data.stores.listing import kind_of, parquet_only, visible_files
+from spark_ml_data.stores.listing import kind_of
 from spark_ml_data.stores.locations import Location, locate
 
 if TYPE_CHECKING:
@@ -174,7 +175,7 @@ def _cast(frame: "DataFrame", dtype: str | None) -> "DataFrame":
         elif dtype and isinstance(type, T.ArrayType) and isinstance(type.elementType, floats):
             values = values.cast(T.ArrayType(wanted))
         # The schema is part of a cache's key, so this note keeps other processes from reusing the cache.
-        columns.append(values.alias(part.name, metadata={**part.metadata, "petastorm_owner": _OWNER}))
+        columns.append(values.alias(part.name, metadata={**part.metadata, OWNER_KEY: _OWNER}))
     return frame.select(*columns)
 
 
@@ -183,7 +184,7 @@ def _wrapped(dataset: Converter, url: str | None) -> SparkDatasetConverter:
     assert root is not None
     url = url or _url(root)
     is_folder = kind_of(root) == pafs.FileType.Directory
-    files = [_url(file.locate(root)) for file in parquet_only(root, visible_files(root))[0]] if is_folder else [url]
+    files = [_url(file.locate(root)) for file in data_files(root)] if is_folder else [url]
     converter = SparkDatasetConverter(url, files, len(dataset))
     converter._folder = root
     return converter

@@ -62,7 +62,7 @@ def read_schema(root: Location) -> StoredSchema | None:
     file = root / FILE
     if kind_of(file) != pafs.FileType.File:
         return None
-    data = (_footer(file).metadata or {}).get(SCHEMA_KEY)
+    data = (read_footer(file).metadata or {}).get(SCHEMA_KEY)
     try:
         return None if data is None else parse_schema(data)
     except ValueError as error:
@@ -85,6 +85,7 @@ def _parse_field(pickled: Any) -> StoredField:
             pass
         case _:
             raise ValueError("one of its fields is no UnischemaField")
+    options: dict[str, Any]
     match codec:
         case None:
             kind, options = None, {}
@@ -140,7 +141,7 @@ def write_schema(root: Location, pickled: bytes) -> None:
     files = parquet_only(root, visible_files(root))[0]
     if not files:
         raise FileNotFoundError(f"{root} holds no Parquet file. Write the DataFrame to that very URL.")
-    footers = in_parallel(root, _footer, [file.locate(root) for file in files])
+    footers = in_parallel(root, read_footer, [file.locate(root) for file in files])
     counts = {}
     for file, footer in zip(files, footers, strict=True):
         counts[file.path] = footer.num_row_groups
@@ -153,5 +154,5 @@ def write_schema(root: Location, pickled: bytes) -> None:
     remove_file(root / f".{FILE}.crc")
 
 
-def _footer(file: Location) -> pq.FileMetaData:
+def read_footer(file: Location) -> pq.FileMetaData:
     return retried(file, lambda: pq.read_metadata(file.path, filesystem=file.filesystem))

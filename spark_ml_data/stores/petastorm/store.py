@@ -102,10 +102,14 @@ class PetastormStore(Store):
         return self._parent.describe(block)
 
     def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
-        return (super() if self._converters.keys() & columns else self._parent).scan(blocks, columns)
+        if self._converters.keys() & columns:
+            return super().scan(blocks, columns)
+        return self._parent.scan(blocks, columns)
 
     def may_match(self, predicate: pc.Expression, columns: Sequence[str]) -> NDArray[np.bool_]:
-        return (super() if self._converters.keys() & columns else self._parent).may_match(predicate, columns)
+        if self._converters.keys() & columns:
+            return super().may_match(predicate, columns)
+        return self._parent.may_match(predicate, columns)
 
 
 def _plan(column: pa.Field, field: StoredField, *, as_cells: bool) -> tuple[pa.Field, Convert | None]:
