@@ -21,7 +21,7 @@ class ElasticState(hvd.elastic.TorchState):
         for name, loader in loaders.items():
             _check(name, loader)
         super().__init__(model, optimizer, **{name: value for name, value in values.items() if name not in loaders})
-        vars(self).update(loaders)
+        self.__dict__.update(loaders)
         self._loader_names = list(loaders)
         self._committed = self._positions()
 

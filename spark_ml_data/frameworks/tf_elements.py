@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import tensorflow as tf
 from spark_ml_data.loader.layout import IS_PADDING, Form, Leaf, is_list
 from spark_ml_data.loader.loader import Loader
 
-Spec = tf.TensorSpec | tf.RaggedTensorSpec
+Spec: TypeAlias = tf.TensorSpec | tf.RaggedTensorSpec
 
 _TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 
@@ -83,7 +83,7 @@ def _spec(rows: int | None, shape: list[int | None], dtype: tf.DType) -> Spec:
 
 def _first_batch(loader: Loader) -> Any:
     """From a loader of its own, so that the user's stays where it is. All workers look at the same rows."""
-    plain = {"cache": None, "cache_dir": None, "on_part": None, "helper_process": False, "prefetch": 0}
+    plain: dict[str, Any] = {"cache": None, "cache_dir": None, "on_part": None, "helper_process": False, "prefetch": 0}
     options = vars(loader._options) | plain | {"rank": 0, "world_size": loader._job.ranks.world_size}
     # The user's loader has given the same warnings.
     with warnings.catch_warnings(action="ignore"):
