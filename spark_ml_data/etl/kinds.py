@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -37,11 +38,16 @@ def find_kinds(
     images = {part.name: Field(kind=Kind.IMAGE) for part in schema if is_image(part.dataType)}
     # Files appended to a table's image column are images, without being declared again.
     inherited = {
-        name: replace(field, inferred=(), ragged=False, **dict.fromkeys(field.inferred))
+        name: _as_declared(field)
         for name, field in existing.items()
         if field and field.kind is not Kind.ARRAY and name in types and _suits(field, types[name])
     }
     return images | inherited | carriers(schema) | dict(declared)
+
+
+def _as_declared(field: Field) -> Field:
+    unseen: dict[str, Any] = dict.fromkeys(field.inferred)
+    return replace(field, inferred=(), ragged=False, **unseen)
 
 
 def carriers(schema: T.StructType) -> dict[str, Field]:
@@ -62,14 +68,14 @@ def with_checked_names(
         if field is None or field.kind not in (Kind.CLASS, Kind.BOXES):
             continue
         field = merge_fields(name, old, field) if old and old.names and "names" not in old.inferred else field
-        if field.names is None:
+        if (names := field.names) is None:
             continue
         seen = _distinct(frame, name, F.explode(values["label"]) if field.kind is Kind.BOXES else values)
         if not isinstance(part.dataType, T.IntegralType):
             field = with_names(name, field, seen)
-        elif (highest := max(map(int, seen), default=0)) >= len(field.names):
+        elif (highest := max(map(int, seen), default=0)) >= len(names):
             raise ValueError(
-                f"field {name!r} has the id {highest}, but only {len(field.names)} names, whose ids start at 0. "
+                f"field {name!r} has the id {highest}, but only {len(names)} names, whose ids start at 0. "
                 "Give a name for each id."
             )
         checked[name] = field

@@ -115,10 +115,10 @@ def _fingerprint(frame: DataFrame) -> tuple[str, bool] | None:
         or (len(scans) > 1 and (len(set(scans)) < len(scans) or any(path.endswith("entries") for _, path in scans)))
         or any(_BARE_ARGUMENTS.search(line) for line in lines if not line.startswith(("Range ", "Relation ", "View ")))
     )
-    settings = sorted(item for item in spark.conf.getAll.items() if _MEANINGFUL_SETTINGS.match(item[0]))
+    settings = {key: value for key, value in spark.conf.getAll.items() if _MEANINGFUL_SETTINGS.match(key)}
     # Unless they are set, these come from each process's environment, and are not listed.
-    settings += [(key, spark.conf.get(key) or "") for key in ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")]
-    parts = (_renumbered(text, lines), frame.schema.json(), scans, inputs, settings, spark.version)
+    settings |= {key: spark.conf.get(key) or "" for key in ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")}
+    parts = (_renumbered(text, lines), frame.schema.json(), scans, inputs, sorted(settings.items()), spark.version)
     return hashlib.sha256(repr(parts).encode()).hexdigest(), needs_digest
 
 

@@ -227,12 +227,16 @@ with pytest.raises(ValueError, match="cannot write Delta. Start it with spark.ja
     smd.make_converter(frame, cache_dir=caches, format="delta")
 assert len(smd.write_dataset(frame, "shared")) == 1
 print(smd.make_converter(frame, cache_dir=caches).url)
+spark.stop()
 """
 
 
 def test_another_process_reuses_the_cache_and_a_cluster_needs_a_shared_folder(classic, tmp_path, spark_home):
     folder = write_ids(tmp_path / "a/0.parquet", [1, 2])
-    first = smd.make_converter(classic.read.parquet(folder).where("id > 1"))
+    # A setting counts by its value, whether it was set or is the default.
+    zone = "spark.sql.session.timeZone"
+    with overridden(classic, {zone: classic.conf.get(zone)}):
+        first = smd.make_converter(classic.read.parquet(folder).where("id > 1"))
     variables = {"SPARK_HOME": str(spark_home), "PYTHONPATH": str(Path(smd.__file__).parents[1])}
     command = [sys.executable, "-c", ON_A_CLUSTER, folder]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)

@@ -26,7 +26,7 @@ def test_the_databricks_notebook_ingests_and_trains_on_local_spark(classic, samp
     shown = []
     widgets = SimpleNamespace(text=widget, dropdown=widget, get=chosen.__getitem__)
     given = {"spark": classic, "dbutils": SimpleNamespace(widgets=widgets), "display": shown.append}
-    losses = runpy.run_path(str(ROOT / "jobs/databricks_notebook.py"), given)["losses"]
+    losses = runpy.run_path(str(ROOT / "jobs/databricks_notebook.py"), given, "__main__")["losses"]
     assert "middlebury" in shown[0]._repr_html_()
     assert dict(shown[1].collect()) == {"kitti": 1, "sceneflow": 2, "tartanair": 2, "middlebury": 4, "eth3d": 3}
     assert len(losses) == 6
