@@ -279,10 +279,12 @@ def test_refused_connections_name_the_cause_and_no_secret(cassandra, imagenette,
     assert not [secret for secret in (PASSWORD, KEY_PASSWORD, wrong) if secret in "".join(texts)]
 
 
-def test_a_certificate_is_checked_against_the_name_given_unless_told_otherwise(cassandra, imagenette):
-    # The certificate holds 127.0.0.1 and db.test, but not localhost.
-    by_name = cassandra.tls | {"hosts": "localhost"}
-    with pytest.raises(ConnectionError, match=r"mismatch.*localhost"):
+def test_a_certificate_is_checked_against_the_name_given_unless_told_otherwise(cassandra, imagenette, monkeypatch):
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *more, **options: resolve("127.0.0.1", *more, **options))
+    assert len(smd.open_cassandra(**imagenette, **cassandra.tls | {"hosts": "db.test"})) == ROWS
+    by_name = cassandra.tls | {"hosts": "other.test"}
+    with pytest.raises(ConnectionError, match=r"mismatch.*other\.test"):
         smd.open_cassandra(**imagenette, **by_name)
     for changes in ({"server_name": "db.test"}, {"verify": "ca"}, {"verify": False, "ca_file": None}):
         assert len(smd.open_cassandra(**imagenette, **by_name | changes)) == ROWS
