@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from spark_ml_data.loader.layout import Leaf
+from spark_ml_data.loader.resizing import resized
 from spark_ml_data.loader.target import Array
 from spark_ml_data.schema.cells import null_value
 from spark_ml_data.schema.fields import Kind
@@ -37,6 +38,11 @@ def planar_shape(leaf: Leaf, size: tuple[int, ...]) -> tuple[int, ...]:
 
 def decoded(frame: Frame, leaf: Leaf, size: Size | None) -> np.ndarray:
     """The whole frame, resized if a size is given."""
+    if size and size != frame.size and leaf.field and leaf.is_image and leaf.dtype == np.uint8:
+        # Interleaved, as a JPEG decodes and as resizing is fastest.
+        interleaved = np.empty((*frame.size, leaf.field.channels), np.uint8)
+        frame.read_into(interleaved.transpose(2, 0, 1), 0, 0)
+        return np.ascontiguousarray(resized(interleaved, size).transpose(2, 0, 1))
     pixels = np.empty(planar_shape(leaf, frame.size), leaf.dtype)
     frame.read_into(pixels, 0, 0)
     if size is None or size == frame.size:
@@ -51,11 +57,9 @@ def decoded(frame: Frame, leaf: Leaf, size: Size | None) -> np.ndarray:
 
 
 def _blend(plane: np.ndarray, size: Size) -> np.ndarray:
-    # A plane at a time, as Pillow has no wide colour modes and would weigh colours by alpha.
-    wide = plane.dtype != np.uint8
-    image = Image.fromarray(plane.astype(np.float32) if wide else plane)
-    resized = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
-    return np.rint(resized).astype(plane.dtype) if wide else resized
+    # A plane at a time, as Pillow has no 16-bit colour modes.
+    blended = Image.fromarray(plane.astype(np.float32)).resize(size[::-1], Image.Resampling.BILINEAR)
+    return np.rint(blended).astype(plane.dtype)
 
 
 def corner(size: Size, crop: Size, words: list[int] | None) -> Size:

@@ -1,5 +1,6 @@
 """Rows in memory: a window, or a whole shard. They are read a piece at a time and gathered in any order."""
 
+import math
 import threading
 import time
 from collections import defaultdict
@@ -29,6 +30,8 @@ Stored = dict[str, Any]
 TRANSPOSE_BYTES = 2 << 20
 # Joining a column's pieces makes gathering it cheap, and for a moment doubles its memory.
 JOIN_BYTES = 64 << 20
+# Rows this large are gathered one at a time from where they were read, which saves copying them all into one array.
+APART_BYTES = 32 << 10
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,9 @@ class HeldRows:
         self._undecoded = np.diff(self.offsets)
         self._matrices = matrices(holder.layout)
         self._arrays: dict[str, Array] = {}
+        self._apart: dict[str, dict[int, np.ndarray]] = {
+            leaf.key: {} for leaf in holder.layout.leaves if holder.memory.on_host and _is_large(leaf)
+        }
         self._arrow: dict[int, dict[str, pa.Array]] = {}
         self._joined: dict[str, pa.Array] = {}
         self._blobs: dict[str, Blobs] = {}
@@ -154,6 +160,10 @@ class HeldRows:
         memory = self._holder.memory
         rows = memory.adopt(positions)
         taken = {name: memory.take(array, rows) for name, array in self._arrays.items()}
+        for key, pieces in self._apart.items():
+            at = self.piece_of(positions)
+            found = [pieces[piece][row] for piece, row in zip(at, positions - self.offsets[at], strict=True)]
+            taken[key] = np.stack(found, out=memory.empty((len(found), *found[0].shape), found[0].dtype))
         taken |= {key: blobs.take(positions) for key, blobs in self._blobs.items()}
         return taken | self._take_arrow(self._in_arrow, positions) if self._in_arrow else taken
 
@@ -175,7 +185,7 @@ class HeldRows:
         table = self._holder.read(block, start, stop)
         with self._holder.meter.timing("decode_seconds"):
             try:
-                arrow = self._fill(table, slice(*self.offsets[piece : piece + 2].tolist()))
+                arrow = self._fill(table, piece)
             except ValueError as error:
                 raise ValueError(f"{self._holder.store.describe(block)}: {error}") from None
         with self._lock:
@@ -186,10 +196,10 @@ class HeldRows:
         if last:
             self._join()
 
-    def _fill(self, table: pa.Table, rows: slice) -> dict[str, pa.Array]:
+    def _fill(self, table: pa.Table, piece: int) -> dict[str, pa.Array]:
         """Puts the numbers in place, and returns the rest."""
         self._allocate()
-        memory = self._holder.memory
+        memory, rows = self._holder.memory, slice(*self.offsets[piece : piece + 2].tolist())
         arrow, scalars = {}, {}
         for leaf in self._holder.layout.leaves:
             if leaf.key in self._blobs:
@@ -201,6 +211,8 @@ class HeldRows:
             array = values.leaf_array(table, leaf)
             if leaf.form is Form.NUMBER:
                 scalars[leaf.key] = values.numbers(array, leaf)
+            elif leaf.key in self._apart:
+                self._apart[leaf.key][piece] = values.tensor(array, leaf)
             elif leaf.form is Form.TENSOR:
                 self._arrays[leaf.key][rows] = memory.adopt(values.tensor(array, leaf))
             else:
@@ -223,7 +235,7 @@ class HeldRows:
                 rows, empty = int(self.offsets[-1]), self._holder.memory.empty
                 arrays = {name: empty((rows, len(keys)), dtype) for name, (dtype, keys) in self._matrices.items()}
                 for leaf in self._holder.layout.leaves:
-                    if leaf.form is Form.TENSOR:
+                    if leaf.form is Form.TENSOR and leaf.key not in self._apart:
                         arrays[leaf.key] = empty((rows, *(leaf.shape or ())), np.dtype(leaf.dtype))
                 self._arrays = arrays
                 self._blobs = {leaf.key: Blobs(rows) for leaf in self._holder.layout.leaves if is_blob(leaf)}
@@ -236,6 +248,10 @@ class HeldRows:
                 for piece, array in enumerate(arrays):
                     self._arrow[piece][leaf.key] = joined.slice(self.offsets[piece], len(array))
                 self._joined = self._joined | {leaf.key: joined}
+
+
+def _is_large(leaf: Leaf) -> bool:
+    return leaf.form is Form.TENSOR and math.prod(leaf.shape or ()) * np.dtype(leaf.dtype).itemsize >= APART_BYTES
 
 
 def _interleave(columns: list[np.ndarray], matrix: np.ndarray) -> None:

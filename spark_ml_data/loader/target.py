@@ -1,12 +1,17 @@
 """Where batches are made and where they go. These are the NumPy forms; frameworks/torch.py has the others."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 Array = Any
 """A NumPy array, or a torch tensor on the target device."""
+
+# malloc hands large blocks back to the system at once, and fresh pages cost several times what filling them does.
+POOLED_BYTES = 1 << 20
 
 
 class Memory:
@@ -15,7 +20,10 @@ class Memory:
     on_host = True
 
     def empty(self, shape: Sequence[int], dtype: np.dtype) -> Array:
-        return np.empty(shape, dtype)
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if nbytes < POOLED_BYTES:
+            return np.empty(shape, dtype)
+        return np.frombuffer(pa.allocate_buffer(nbytes), dtype).reshape(shape)
 
     def empty_batch(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         return self.empty(shape, dtype)
@@ -24,7 +32,8 @@ class Memory:
         return values
 
     def take(self, array: Array, rows: Array) -> Array:
-        return array.take(rows, axis=0)
+        # With "raise", NumPy would fill a second array and copy that.
+        return array.take(rows, axis=0, out=self.empty((len(rows), *array.shape[1:]), array.dtype), mode="clip")
 
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays)

@@ -184,3 +184,14 @@ def test_changing_one_column_in_place_spoils_no_other_columns_gradient():
         batch["y"] -= 1
         loss.backward()
     assert weight.grad.item() == sum(range(64))
+
+
+def test_large_arrays_stay_with_their_rows_and_a_batch_is_the_callers():
+    values = np.random.default_rng(0).random((23, 9000), np.float32)
+    column = pa.array([None if n == 4 else row for n, row in enumerate(values)], pa.list_(pa.float32(), 9000))
+    values[4] = np.nan
+    loader = converter_of({"n": pa.array(range(23)), "x": column}, 5).dataloader(4, framework="numpy")
+    for batch in (batch for _ in range(2) for batch in loader):
+        np.testing.assert_array_equal(batch["x"], values[batch["n"]])
+        assert batch["x_present"].tolist() == (batch["n"] != 4).tolist()
+        batch["x"][:] = 0

@@ -55,7 +55,7 @@ def test_resizing_scales_disparity_and_never_blends_labels():
     np.testing.assert_array_equal(row["mask"], nearest["mask"])
     np.testing.assert_allclose(row["disparity"], nearest["disparity"] / 3, rtol=1e-6)
     blended = Image.fromarray(whole["left"]).resize((50, 14), Image.Resampling.BILINEAR)
-    np.testing.assert_array_equal(row["left"].transpose(1, 2, 0), blended)
+    np.testing.assert_allclose(row["left"].transpose(1, 2, 0).astype(int), blended, atol=1)
 
 
 def test_resizing_keeps_depth_in_metres_and_all_sixteen_bits():
