@@ -151,7 +151,7 @@ def test_a_folder_with_other_files_is_not_written_to(classic, tmp_path):
         smd.write_recordio(records(classic, 2), tmp_path, rows_per_file=2, mode="overwrite")
 
 
-def test_paddle_files_with_sequences_and_images_are_a_source_for_ingest(classic, tmp_path):
+def test_paddle_files_with_sequences_and_images_are_a_source_for_ingest(classic, tmp_path, monkeypatch):
     def record(n):
         file = np.frombuffer(w.picture(n), np.uint8)[:, None]
         words = np.arange(n % 3 + 1)[:, None]
@@ -159,6 +159,7 @@ def test_paddle_files_with_sequences_and_images_are_a_source_for_ingest(classic,
 
     (tmp_path / "a.recordio").write_bytes(w.paddle([record(n) for n in range(20)]))
     (tmp_path / "b.recordio").write_bytes(w.paddle([record(20)], "go-gzip"))
+    monkeypatch.setattr("spark_ml_data.etl.layout.file_bytes", lambda total: total // 3)
     source = {"recordio": str(tmp_path / "*.recordio"), "payload": "tensors", "names": ["image", "words", "n"]}
     table = smd.ingest(classic, {"fields": {"image": "image"}, "sources": {"paddle": source}}, tmp_path / "table")
     batch = whole(table, channels_last=True)
