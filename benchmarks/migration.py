@@ -12,7 +12,7 @@ from benchmarks.harness import at_least, cached, call, require_same, show, warm
 from benchmarks.tabular import WORKLOADS
 from tools.shell import ROOT
 
-IMAGES = 4_000
+IMAGES = 2_400
 ROWS = 96_000
 FILES = 8
 
