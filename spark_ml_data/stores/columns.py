@@ -83,6 +83,11 @@ def unify(
         families = (pa.types.is_signed_integer, pa.types.is_unsigned_integer, pa.types.is_floating)
         if widen and any(family(a) and family(b) for family in families):
             return max(a, b, key=lambda type: type.bit_width)
+        if widen and pa.types.is_integer(a) and pa.types.is_integer(b):
+            # Spark has no unsigned types, so a table holds in a wider signed one what .npy files hold unsigned.
+            signed, unsigned = sorted((a, b), key=pa.types.is_unsigned_integer)
+            if signed.bit_width > unsigned.bit_width:
+                return signed
         raise ValueError(
             f"column {name!r} is {a} in {between[0]} but {b} in {between[1]}. "
             "Cast it to one type and write it again, or give one of the two another name."
