@@ -28,14 +28,14 @@ def demo(config: Path | None, train_arguments: Sequence[str]) -> None:
         options = ["--epochs", "5", "--crop", "48", "96", "--rows-per-epoch", "800", "--batch-size", "5"]
         options += ["--max-disparity", "32"]
     say("Ingesting with spark-submit")
-    ingest = [ROOT / "jobs" / "ingest.py", config.absolute(), "--output", table, "--mode", "overwrite"]
+    ingest = (ROOT / "jobs" / "ingest.py", config.absolute(), "--output", table, "--mode", "overwrite")
     run(BIN / "spark-submit", *ingest, env=LOOPBACK)
     say("Training on 2 Horovod ranks")
     shutil.rmtree(checkpoints, ignore_errors=True)
     interface = "lo0" if sys.platform == "darwin" else "lo"
     ranks = ["-np", "2", "-H", "localhost:2", "--gloo", "--network-interface", interface]
-    train = [ROOT / "jobs" / "train.py", table, "--checkpoints", checkpoints, *options, *train_arguments]
-    run(BIN / "horovodrun", *ranks, PYTHON, *train)
+    train = (ROOT / "jobs" / "train.py", table, "--checkpoints", checkpoints)
+    run(BIN / "horovodrun", *ranks, PYTHON, *train, *options, *train_arguments)
 
 
 def test(quick: bool, pytest_arguments: Sequence[str]) -> None:

@@ -34,7 +34,7 @@ _UNREPEATABLE = re.compile(
 )
 _MEANINGFUL_SETTINGS = re.compile(
     r"spark\.sql\.(session\.timeZone|ansi|legacy|caseSensitive|timestampType|mapKeyDedup|decimalOperations|function|"
-    r"files\.ignore|parquet\.(binaryAs|int96|datetime|infer|fieldId))"
+    r"files\.ignore|parquet\.(binaryAs|int96|datetime|infer))"
 )
 # Strings are printed without quotes, so f('a, b', 'c') and f('a', 'b, c') look alike.
 _BARE_ARGUMENTS = re.compile(r"[(,](?! ?-?[\d.]+[,)])[^(),#]*,[^(),#]*[,)]")
@@ -118,6 +118,9 @@ def _fingerprint(frame: DataFrame) -> tuple[str, bool] | None:
     settings = {key: value for key, value in spark.conf.getAll.items() if _MEANINGFUL_SETTINGS.match(key)}
     # Unless they are set, these come from each process's environment, and are not listed.
     settings |= {key: spark.conf.get(key) or "" for key in ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")}
+    if "parquet.field.id" in frame.schema.json():
+        # Loading Delta switches this on, and it means nothing to a schema without ids.
+        settings["field ids"] = spark.conf.get("spark.sql.parquet.fieldId.read.enabled") or ""
     parts = (_renumbered(text, lines), frame.schema.json(), scans, inputs, sorted(settings.items()), spark.version)
     return hashlib.sha256(repr(parts).encode()).hexdigest(), needs_digest
 

@@ -1,5 +1,6 @@
 """A line of progress on stderr while Spark writes."""
 
+import os
 import sys
 import threading
 import time
@@ -65,14 +66,19 @@ def _pushed(spark: SparkSession, files: int, meter: _Meter) -> Iterator[None]:
         spark.removeProgressHandler(handler)  # type: ignore[arg-type]
 
 
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules or "DATABRICKS_RUNTIME_VERSION" in os.environ
+
+
 @contextmanager
 def _polled(spark: SparkSession, files: int, meter: _Meter) -> Iterator[None]:
     stop = threading.Event()
 
     def poll() -> None:
-        # A platform may refuse the context, and the write is no worse for having no progress shown.
-        with suppress(Py4JError, PySparkException):
-            follow()
+        # A notebook's platform may forbid the context, and shows Spark's progress itself.
+        if not _in_notebook():
+            with suppress(Py4JError, PySparkException):
+                follow()
 
     def follow() -> None:
         tracker = spark.sparkContext.statusTracker()

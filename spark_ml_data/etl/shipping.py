@@ -16,6 +16,7 @@ from pyspark.sql import SparkSession
 
 from spark_ml_data.etl.settings import setting
 
+_WORKERS_PYTHON = "spark.sql.execution.pyspark.python"
 _shipped: weakref.WeakSet[SparkSession] = weakref.WeakSet()
 
 
@@ -28,10 +29,10 @@ def ship(spark: SparkSession) -> None:
     if spark in _shipped:
         return
     # Spark's default is the first python3 on PATH, which is another one unless the environment is activated.
-    # Databricks sets the variable, and restricts the context.
     is_this_machine = (setting(spark, "spark.master") or "").startswith("local")
-    if is_this_machine and "PYSPARK_PYTHON" not in os.environ and not is_connect(spark):
-        spark.sparkContext.pythonExec = sys.executable
+    is_chosen = "PYSPARK_PYTHON" in os.environ or setting(spark, _WORKERS_PYTHON)
+    if is_this_machine and not is_chosen and not is_connect(spark):
+        spark.conf.set(_WORKERS_PYTHON, sys.executable)
     # Imported from a zip, the package came by --py-files, which executors get too.
     if Path(__file__).is_file():
         try:

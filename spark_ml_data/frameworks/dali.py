@@ -26,7 +26,8 @@ class DaliSource:
 
     def __init__(self, loader: "Loader", columns: Sequence[str], *, decode: bool) -> None:
         self._loader, self._is_bare = loader, isinstance(columns, str)
-        self._feeding = Feeding(*loader._own, [columns] if isinstance(columns, str) else list(columns), decode=decode)
+        store, options = loader._own
+        self._feeding = Feeding(store, options, [columns] if isinstance(columns, str) else list(columns), decode=decode)
         self._batches: Iterator[Mapping[str, Any]] | None = None
         self._loop: object | None = None
         self._epoch = self._given = 0

@@ -40,6 +40,13 @@ class Blobs:
                 buffers[chunk.is_null().to_numpy(zero_copy_only=False)] = None
             first += rows
 
+    def view(self, position: int) -> memoryview | None:
+        buffer, (start, stop) = self._buffers[position], self._bounds[position].tolist()
+        return None if buffer is None else buffer[start:stop]
+
+    def release(self, rows: slice) -> None:
+        self._buffers[rows] = None
+
     def take(self, positions: np.ndarray) -> list[bytes | None]:
         places = zip(self._buffers[positions].tolist(), self._bounds[positions].tolist(), strict=True)
         return [None if buffer is None else buffer[start:stop].tobytes() for buffer, (start, stop) in places]

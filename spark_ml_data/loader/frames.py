@@ -59,7 +59,7 @@ def decoded(frame: Frame, leaf: Leaf, size: Size | None) -> np.ndarray:
 def _blend(plane: np.ndarray, size: Size) -> np.ndarray:
     # A plane at a time, as Pillow has no 16-bit colour modes.
     blended = Image.fromarray(plane.astype(np.float32)).resize(size[::-1], Image.Resampling.BILINEAR)
-    return np.rint(blended).astype(plane.dtype)
+    return np.rint(np.asarray(blended)).astype(plane.dtype)
 
 
 def corner(size: Size, crop: Size, words: list[int] | None) -> Size:

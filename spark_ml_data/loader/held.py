@@ -89,6 +89,7 @@ class HeldRows:
         self._arrow: dict[int, dict[str, pa.Array]] = {}
         self._joined: dict[str, pa.Array] = {}
         self._blobs: dict[str, Blobs] = {}
+        self._cells: dict[str, Blobs] = {}
         self._in_arrow = [
             leaf for leaf in holder.layout.leaves if leaf.form in (Form.RAGGED, Form.OBJECT) and not is_blob(leaf)
         ]
@@ -133,12 +134,12 @@ class HeldRows:
             for task in tasks:
                 task.wait()
 
-    def cells(self, position: int) -> list[tuple[pa.Buffer | None, int | None]]:
+    def cells(self, position: int) -> list[tuple[memoryview | None, int | None]]:
         """A row's cell and checksum, for each pixel leaf."""
         piece = self.piece_of(position)
         arrow, row = self._arrow[piece], position - self.offsets[piece]
         return [
-            (arrow[leaf.key][row].as_buffer(), arrow[leaf.checksums][row].as_py() if leaf.checksums else None)
+            (self._cells[leaf.key].view(position), arrow[leaf.checksums][row].as_py() if leaf.checksums else None)
             for leaf in self._holder.layout.pixels
         ]
 
@@ -150,8 +151,8 @@ class HeldRows:
             with self._lock:
                 self._undecoded[piece] -= 1
                 if not self._undecoded[piece]:
-                    for leaf in self._holder.layout.pixels:
-                        del self._arrow[piece][leaf.key]
+                    for cells in self._cells.values():
+                        cells.release(slice(*self.offsets[piece : piece + 2]))
             return frame
 
         return self._frames.setdefault(position, Task(decode_and_release)).result()
@@ -202,11 +203,10 @@ class HeldRows:
         memory, rows = self._holder.memory, slice(*self.offsets[piece : piece + 2].tolist())
         arrow, scalars = {}, {}
         for leaf in self._holder.layout.leaves:
-            if leaf.key in self._blobs:
-                column = table.column(leaf.column)
-                if column.null_count and not leaf.nullable:
-                    values.leaf_array(table, leaf)  # Refuses the null.
-                self._blobs[leaf.key].put(rows.start, column)
+            if blobs := self._blobs.get(leaf.key) or self._cells.get(leaf.key):
+                blobs.put(rows.start, values.binary_column(table, leaf))
+                if leaf.checksums:
+                    arrow[leaf.checksums] = values.whole(table.column(leaf.checksums))
                 continue
             array = values.leaf_array(table, leaf)
             if leaf.form is Form.NUMBER:
@@ -219,8 +219,6 @@ class HeldRows:
                 arrow[leaf.key] = array
             if leaf.nullable and leaf.key not in arrow:
                 scalars[leaf.present_key] = values.presence(array)
-            if leaf.checksums:
-                arrow[leaf.checksums] = values.whole(table.column(leaf.checksums))
         for name, (dtype, keys) in self._matrices.items():
             matrix = self._arrays[name][rows]
             staged = matrix if memory.on_host else np.empty(matrix.shape, dtype)
@@ -231,13 +229,14 @@ class HeldRows:
 
     def _allocate(self) -> None:
         with self._lock:
-            if not self._arrays and not self._blobs:
+            if not (self._arrays or self._blobs or self._cells):
                 rows, empty = int(self.offsets[-1]), self._holder.memory.empty
                 arrays = {name: empty((rows, len(keys)), dtype) for name, (dtype, keys) in self._matrices.items()}
                 for leaf in self._holder.layout.leaves:
                     if leaf.form is Form.TENSOR and leaf.key not in self._apart:
                         arrays[leaf.key] = empty((rows, *(leaf.shape or ())), np.dtype(leaf.dtype))
                 self._arrays = arrays
+                self._cells = {leaf.key: Blobs(rows) for leaf in self._holder.layout.pixels}
                 self._blobs = {leaf.key: Blobs(rows) for leaf in self._holder.layout.leaves if is_blob(leaf)}
 
     def _join(self) -> None:

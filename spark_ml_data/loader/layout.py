@@ -58,7 +58,7 @@ class Leaf:
 
     @property
     def kind(self) -> Kind | None:
-        return self.field and self.field.kind
+        return self.field.kind if self.field else None
 
     @property
     def is_boxes(self) -> bool:

@@ -44,6 +44,7 @@ class Loader:
         self._feed: Feed | None = None
         self._feed_cursor: Cursor | None = None
         """Where the feed's next batch starts, if it is running."""
+        self._place: tuple[Ranks, int] | None = None
         self._loop: object | None = None
         self._in_hand: tuple[int, int] | None = None
         self._restored = self._broken_off = False
@@ -250,7 +251,7 @@ class Loader:
         self._order = self._job.order()
         self._target = _target(self._job, self._layout)
         check_room(self._job, self._order, self._layout, self._target)
-        self._place: tuple[Ranks, int] | None = ranks, os.getpid()
+        self._place = ranks, os.getpid()
 
     def _warn(self) -> None:
         rows, ranks = self._identity["dataset"]["rows"], self._job.ranks.world_size

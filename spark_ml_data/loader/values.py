@@ -25,6 +25,15 @@ def leaf_array(table: pa.Table, leaf: Leaf) -> pa.Array:
     return labels.box_part(array, leaf) if leaf.kind is Kind.BOXES else array
 
 
+def binary_column(table: pa.Table, leaf: Leaf) -> pa.ChunkedArray:
+    """A leaf of bytes, if possible as the store lent it."""
+    column = table.column(leaf.column)
+    items = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if items == pa.binary() and (leaf.nullable or not column.null_count):
+        return column
+    return pa.chunked_array([leaf_array(table, leaf).cast(pa.binary())])
+
+
 def whole(column: pa.ChunkedArray) -> pa.Array:
     # combine_chunks copies even a single chunk.
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -45,4 +45,4 @@ def file_of(pixels: np.ndarray, *, compress: bool = True) -> bytes:
         return png.encode(pixels)
     # Stacking copies a channel at a time, which is several times faster than copying a transposed array.
     values = np.stack(list(pixels), axis=-1, dtype=pixels.dtype.newbyteorder(">"))
-    return b"P%d\n%d %d\n%d\n%b" % (5 if channels == 1 else 6, width, height, np.iinfo(pixels.dtype).max, values.data)
+    return b"P%d\n%d %d\n%d\n" % (5 if channels == 1 else 6, width, height, np.iinfo(pixels.dtype).max) + values.data

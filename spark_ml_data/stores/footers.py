@@ -13,12 +13,16 @@ import pyarrow.parquet as pq
 from spark_ml_data.schema.fields import METADATA_KEY
 from spark_ml_data.stores.columns import is_list, storage
 from spark_ml_data.stores.locations import Location, locate
+from spark_ml_data.stores.mapping import can_map, mapped
+from spark_ml_data.stores.pages import values_in
 
 SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 # On a column of a table's schema: how files know it, where they do not use its name.
 PHYSICAL_NAME_KEY = b"physical_name"
 FIELD_ID_KEY = b"PARQUET:field_id"
 
+# Below this, finding a value in Python costs more than Arrow's copies of it.
+_LENT_VALUE_BYTES = 16 << 10
 _MICROSECONDS_A_DAY = 86_400_000_000
 _JULIAN_DAY_ZERO = -2_440_588 * _MICROSECONDS_A_DAY
 _UNSIGNED_EXCESS = (2**32 * _MICROSECONDS_A_DAY + 2**64 // 1000) % 2**64
@@ -100,6 +104,25 @@ class Footer:
         if self._mapped:
             return [_viewed(array, self.columns[name].type) for name, array in zip(columns, arrays, strict=True)]
         return arrays
+
+    def lend(self, group: int, columns: Sequence[str]) -> dict[str, pa.Array]:
+        """Those of these columns whose values are large bytes that can stay in the page cache, for `Store.lend`."""
+        binary = [name for name in columns if self.columns[name].type == pa.binary()]
+        if not binary or not self._location.is_local or not can_map(self._location.path):
+            return {}
+        row_group, lent = self.metadata.row_group(group), {}
+        self._open().close()  # Refuses a file that has changed.
+        with pa.OSFile(self._location.path) as file:
+            for name in binary:
+                chunk = row_group.column(self.leaves[name][0])
+                start, nbytes, rows = chunk.data_page_offset, chunk.total_compressed_size, row_group.num_rows
+                is_plain = chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page
+                if is_plain and rows * _LENT_VALUE_BYTES <= nbytes < 2**31 and 0 < start <= file.size() - nbytes:
+                    data = mapped(file.fileno(), start, nbytes)
+                    optional = self.metadata.schema.column(self.leaves[name][0]).max_definition_level > 0
+                    if data is not None and (values := values_in(data, rows, optional=optional)) is not None:
+                        lent[name] = values
+        return lent
 
     def _check_remote(self, modified: int) -> None:
         """A kept handle would go on reading a rewritten object at the old offsets."""

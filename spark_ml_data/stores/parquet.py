@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from spark_ml_data.schema.fields import PIXEL_KINDS, field_of
 from spark_ml_data.stores.base import Blocks, Store, runs, table_of
 from spark_ml_data.stores.columns import conform
 from spark_ml_data.stores.filesystems import REMOTE_THREADS
@@ -77,11 +78,23 @@ class ParquetStore(Store):
         self.blocks = Blocks(rows, nbytes, source)
         self._root, self._files, self._mapping = root, index.files, mapping
         self._types = {column.name: column.type for column in index.schema}
+        # Cells have checksums, so one that changes under its map is never misread.
+        self._cells = {
+            column.name
+            for column in index.schema
+            if column.type == pa.binary() and (field := field_of(column)) and field.kind in PIXEL_KINDS
+        }
         self._token = uuid.uuid4().hex
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        return self._block(block, start, stop, columns, lend=False)
+
+    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        return self._block(block, start, stop, columns, lend=True)
+
+    def _block(self, block: int, start: int, stop: int, columns: Sequence[str], *, lend: bool) -> pa.Table:
         rows = int(self.blocks.rows[block])
-        table = self._read(int(self._file[block]), [int(self._group[block])], rows, columns)
+        table = self._read(int(self._file[block]), [int(self._group[block])], rows, columns, lend=lend)
         return table if stop - start == rows else table.slice(start, stop - start)
 
     def describe(self, block: int) -> str:
@@ -147,21 +160,27 @@ class ParquetStore(Store):
                 "Restore the file, or write the table again."
             )
 
-    def _read(self, number: int, groups: list[int], rows: int, columns: Sequence[str]) -> pa.Table:
+    def _read(
+        self, number: int, groups: list[int], rows: int, columns: Sequence[str], *, lend: bool = False
+    ) -> pa.Table:
         file = self._files[number]
         location = file.locate(self._root)
 
         def read() -> list[pa.ChunkedArray | pa.Array]:
             stored = [name for name in columns if name not in file.constants]
-            found = {}
+            found, lent = {}, {}
             if stored:
                 footer = self._footer(number)
                 stored = [name for name in stored if name in footer.columns]
+                lent = footer.lend(groups[0], [name for name in stored if name in self._cells]) if lend else {}
+                stored = [name for name in stored if name not in lent]
                 found = dict(zip(stored, footer.read(groups, stored), strict=True)) if stored else {}
-            if any(len(array) != rows for array in found.values()):
+            if any(len(array) != rows for array in (found | lent).values()):
                 raise pa.ArrowInvalid(f"a column of row groups {groups} does not have {rows} rows.")
             return [
-                conform(found[name], self._types[name])
+                lent[name]
+                if name in lent
+                else conform(found[name], self._types[name])
                 if name in found
                 else pa.repeat(file.constants[name], rows)
                 if name in file.constants

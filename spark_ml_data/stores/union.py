@@ -50,6 +50,11 @@ class Union(Store):
         table = self._parts[number].read(block - int(self._firsts[number]), start, stop, self._own(number, columns))
         return self._widen(table, columns, self.blocks.source[block : block + 1], np.array([stop - start]))
 
+    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        number = int(self._part_of(block))
+        table = self._parts[number].lend(block - int(self._firsts[number]), start, stop, self._own(number, columns))
+        return self._widen(table, columns, self.blocks.source[block : block + 1], np.array([stop - start]))
+
     def describe(self, block: int) -> str:
         number = int(self._part_of(block))
         return self._parts[number].describe(block - int(self._firsts[number]))
@@ -85,12 +90,21 @@ class Union(Store):
     def _widen(
         self, table: pa.Table, columns: Sequence[str], source: NDArray[np.int64], rows: NDArray[np.int64]
     ) -> pa.Table:
-        found = {name: conform(table[name], self._types[name]) for name in table.column_names}
+        found = {
+            name: column
+            if self._types[name] == pa.binary() and _is_lent(column)
+            else conform(column, self._types[name])
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
         if SOURCE in columns:
             found[SOURCE] = pa.array(self.sources, pa.string()).take(np.repeat(source, rows))
         count = int(rows.sum())
         arrays = [found[name] if name in found else pa.nulls(count, self._types[name]) for name in columns]
         return table_of(arrays, columns, count)
+
+
+def _is_lent(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_dictionary(column.type) and column.type.value_type == pa.binary()
 
 
 def _widened(parts: Sequence[Store]) -> pa.Schema:

@@ -1,6 +1,6 @@
 """Some of a store's rows as a store, in at most a bit per row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -61,11 +61,21 @@ class View(Store):
         self.fingerprint = fingerprint_of(parent.fingerprint, self._block, rows, source, chosen, *self.sources)
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        return self._through(self._parent.read, block, start, stop, columns)
+
+    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        # What is lent holds on to the rows between those chosen, so it pays only where most are.
+        is_dense = self.blocks.rows[block] >= 0.75 * self._parent.blocks.rows[self._block[block]]
+        return self._through(self._parent.lend if is_dense else self._parent.read, block, start, stop, columns)
+
+    def _through(
+        self, read: Callable[..., pa.Table], block: int, start: int, stop: int, columns: Sequence[str]
+    ) -> pa.Table:
         if self._start[block] == self._stop[block]:
-            return self._parent.read(int(self._block[block]), start, stop, columns)
+            return read(int(self._block[block]), start, stop, columns)
         rows = self._rows(block)[start:stop]
         first, last = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
-        return _take(self._parent.read(int(self._block[block]), first, last, columns), rows - first)
+        return _take(read(int(self._block[block]), first, last, columns), rows - first)
 
     def describe(self, block: int) -> str:
         return self._parent.describe(int(self._block[block]))

@@ -63,7 +63,7 @@ class Encoding:
         records = []
         for row, (image, label, id_) in enumerate(zip(self._bytes(rows, self.columns[0]), labels, ids, strict=True)):
             is_vector = isinstance(label, list)
-            values = label if is_vector else [label]
+            values: list[float] = label if isinstance(label, list) else [label]
             if not values or None in values:
                 raise BadRecord(row, f"its label is {label}, and MXNet needs one number or more. Fill it.")
             if any(abs(value) > (_EXACT_IN_FLOAT32 if isinstance(value, int) else 3e38) for value in values):

@@ -13,7 +13,7 @@ import pyarrow.fs as pafs
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.listing import by_name, entries, is_hidden, name_some
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.recordio.mapping import can_map, mapped
+from spark_ml_data.stores.mapping import can_map, mapped
 from spark_ml_data.stores.retries import retried
 
 Path = str | os.PathLike[str] | Location

@@ -1,4 +1,4 @@
-"""A range of a local file as a buffer over the page cache, so that a record is copied only into its batch.
+"""A range of a local file as a buffer over the page cache, so that its bytes go straight into a batch.
 
 Before Python 3.13 `mmap.mmap` keeps a descriptor for each map, and a shuffle window holds hundreds of maps.
 `pyarrow.memory_map` maps whole files, whose pages would then stay resident in the process.
@@ -17,7 +17,7 @@ import pyarrow as pa
 _ON_THIS_MACHINE = frozenset({"apfs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"})
 # Populating makes the reader thread wait for the disk, instead of whichever thread touches the bytes first.
 _FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-_SMALLEST_MAP = 256 << 10
+SMALLEST_MAP = 64 << 10
 # Linux allows a process 65,530 maps, and a memory cache would use them all.
 _MOST_MAPS = 16_384
 
@@ -38,7 +38,7 @@ def can_map(path: str) -> bool:
 
 def mapped(descriptor: int, offset: int, nbytes: int) -> pa.Buffer | None:
     """None where the range had better be copied."""
-    if nbytes < _SMALLEST_MAP or len(_live) >= _MOST_MAPS:
+    if nbytes < SMALLEST_MAP or len(_live) >= _MOST_MAPS:
         return None
     before = offset % mmap.ALLOCATIONGRANULARITY
     address = _libc().mmap(None, before + nbytes, mmap.PROT_READ, _FLAGS, descriptor, offset - before)
