@@ -14,7 +14,7 @@ from spark_ml_data.stores.views import MAX_SOURCES
 MAX_BLOCK_BYTES = 8 << 20
 MIN_BLOCK_BYTES = 64 << 10
 SMALL_TABLE_ROWS = 1 << 20
-_BLOCKS_WANTED = 256
+_BLOCKS_WANTED = 128
 _FRAME_BLOCKS_WANTED = 64
 _POSITION = "_spark_ml_data_position"
 _FILES_WANTED = 12

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,10 @@ class Holder:
     layout: Layout
     memory: Memory
     meter: Meter
+
+    @cached_property
+    def has_large_rows(self) -> bool:
+        return bool(self.store.blocks.nbytes.sum() >= APART_BYTES * self.store.blocks.rows.sum())
 
 
 class Matrix(NamedTuple):
@@ -90,9 +94,14 @@ class HeldRows:
         self._joined: dict[str, pa.Array] = {}
         self._blobs: dict[str, Blobs] = {}
         self._cells: dict[str, Blobs] = {}
-        self._in_arrow = [
-            leaf for leaf in holder.layout.leaves if leaf.form in (Form.RAGGED, Form.OBJECT) and not is_blob(leaf)
-        ]
+        lists = [leaf for leaf in holder.layout.leaves if leaf.form in (Form.RAGGED, Form.OBJECT) and not is_blob(leaf)]
+        # Each call of Arrow's hands over the GIL, so beside large rows, text is cheaper to keep as Python's own.
+        self._texts = {
+            leaf.key: np.empty(self.offsets[-1], object)
+            for leaf in lists
+            if holder.has_large_rows and leaf.type == pa.string()
+        }
+        self._in_arrow = [leaf for leaf in lists if leaf.key not in self._texts]
         self._tasks: dict[int, Task[None]] = {}
         self._lock = threading.Lock()
 
@@ -166,6 +175,7 @@ class HeldRows:
             found = [pieces[piece][row] for piece, row in zip(at, positions - self.offsets[at], strict=True)]
             taken[key] = np.stack(found, out=memory.empty((len(found), *found[0].shape), found[0].dtype))
         taken |= {key: blobs.take(positions) for key, blobs in self._blobs.items()}
+        taken |= {key: texts[positions].tolist() for key, texts in self._texts.items()}
         return taken | self._take_arrow(self._in_arrow, positions) if self._in_arrow else taken
 
     def _take_arrow(self, leaves: list[Leaf], positions: np.ndarray) -> Stored:
@@ -209,6 +219,9 @@ class HeldRows:
                     arrow[leaf.checksums] = values.whole(table.column(leaf.checksums))
                 continue
             array = values.leaf_array(table, leaf)
+            if leaf.key in self._texts:
+                self._texts[leaf.key][rows] = array.to_pylist()
+                continue
             if leaf.form is Form.NUMBER:
                 scalars[leaf.key] = values.numbers(array, leaf)
             elif leaf.key in self._apart:

@@ -140,12 +140,12 @@ class Gatherer:
         if len(parts) == 1:
             return parts[0]
         back = picks.which.argsort(kind="stable").argsort()
-        for_arrow, for_arrays = pa.array(back), self._memory.adopt(back)
+        for_arrays = self._memory.adopt(back)
         joined: Stored = {}
         for name, first in parts[0].items():
             arrays = [part[name] for part in parts]
             if isinstance(first, pa.Array):
-                joined[name] = pa.concat_arrays(arrays).take(for_arrow)
+                joined[name] = pa.concat_arrays(arrays).take(back)
             elif isinstance(first, list):
                 blobs = [blob for array in arrays for blob in array]
                 joined[name] = [blobs[row] for row in back.tolist()]

@@ -111,13 +111,15 @@ class Footer:
         if not binary or not self._location.is_local or not can_map(self._location.path):
             return {}
         row_group, lent = self.metadata.row_group(group), {}
-        self._open().close()  # Refuses a file that has changed.
-        with pa.OSFile(self._location.path) as file:
+        with open(self._location.path, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            if status.st_size != self._file.size or self._file.modified not in (None, status.st_mtime_ns):
+                return {}  # `read` says what has changed.
             for name in binary:
                 chunk = row_group.column(self.leaves[name][0])
                 start, nbytes, rows = chunk.data_page_offset, chunk.total_compressed_size, row_group.num_rows
                 is_plain = chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page
-                if is_plain and rows * _LENT_VALUE_BYTES <= nbytes < 2**31 and 0 < start <= file.size() - nbytes:
+                if is_plain and rows * _LENT_VALUE_BYTES <= nbytes < 2**31 and 0 < start <= status.st_size - nbytes:
                     data = mapped(file.fileno(), start, nbytes)
                     optional = self.metadata.schema.column(self.leaves[name][0]).max_definition_level > 0
                     if data is not None and (values := values_in(data, rows, optional=optional)) is not None:
