@@ -13,7 +13,7 @@ import yaml
 
 from spark_ml_data.sources.presets import expand_presets, finder
 from spark_ml_data.sources.presets.catalogue import catalogue
-from spark_ml_data.sources.presets.recognising import MAX_DEPTH, Found, recognise
+from spark_ml_data.sources.presets.recognising import CLASS_FOLDERS, MAX_DEPTH, Found, recognise
 from spark_ml_data.stores.listing import kind_of
 from spark_ml_data.stores.locations import Location, locate
 
@@ -82,7 +82,7 @@ def _draft(top: Location, found: list[Found], output: str | None, *, expand: boo
     for one in found:
         root = top / one.folder.rstrip("/") if one.folder else top
         name = one.preset.name
-        if repeated[name] > 1 or name == "image_folder":
+        if repeated[name] > 1 or name == CLASS_FOLDERS:
             name = re.sub(r"[^\w-]+", "_", one.folder or root.name).strip("_") or name
         while name in sources:
             name += "_"

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import posixpath
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from spark_ml_data.sources.label_config import Labels, parse_labels
 from spark_ml_data.sources.options import choice, flag, mapping, path, url_from
 from spark_ml_data.sources.patterns import Pattern, parse_pattern
 from spark_ml_data.sources.presets import expand_presets, finder
+from spark_ml_data.sources.presets.recognising import CLASS_FOLDERS, doubt_of_classes
 from spark_ml_data.sources.table_config import TABLE_KEYS, Table, parse_table
 from spark_ml_data.stores.locations import Location, locate
 
@@ -86,15 +88,23 @@ def load_config(config: ConfigLike) -> Config:
         document, folder = parse_yaml(data, where=where), posixpath.dirname(location.url)
     check_extent(document, where=where)
     has = finder(lambda root: locate(url_from(folder, root, f"{where}: root")))
-    document = expand_presets(document, where=where, has=has)
+    expanded = expand_presets(document, where=where, has=has)
 
-    top = mapping(document, where, keys=("fields", "sources"), required=("sources",))
+    top = mapping(expanded, where, keys=("fields", "sources"), required=("sources",))
     listed = mapping(top["sources"], f"{where}: sources")
     fields: dict[str, Field] = {}
     # A table knows the kinds of its own columns.
     if top.get("fields") or not all(map(_table_key, listed.values())):
         fields = parse_fields(mapping(top.get("fields"), f"{where}: fields"), where=where)
     sources = tuple(_source(name, options, fields, folder, where) for name, options in listed.items())
+    for source, given in zip(sources, document["sources"].values(), strict=True):
+        is_guessed = given.get("preset") == CLASS_FOLDERS and not given.get("files")
+        if is_guessed and (doubt := doubt_of_classes(source.root, source.files[0].pattern)):
+            warnings.warn(
+                f"source {source.name!r}: {doubt}. Set `root` to the folder that holds the classes, or state the "
+                'pattern, as in `files: {image: "{split}/{label}/{file}.jpg"}`.',
+                stacklevel=3,
+            )
     return Config(fields, sources, _columns(fields, sources, where))
 
 

@@ -98,6 +98,10 @@ def _shown(row: LabelRow) -> str:
     return ", ".join(f"{part[:200]!r}" for part in row.key) if any(row.key) else "a row with an empty key"
 
 
+def _spelling(table: Labels, row: LabelRow) -> Key:
+    return row.key if table.names else _parts(row.key[0])[:-1]
+
+
 def _no_file(source: Source, table: Labels, row: LabelRow) -> str:
     start = f"source {source.name!r}: {table.location.name}, {row.place}: "
     found = f"{_shown(row)} has no file among {source.files[0].pattern.text!r} under {source.root}."
@@ -121,6 +125,12 @@ def _labelled(source: Source, table: Labels, sample: Sample, rows: Sequence[Labe
         for name, value in row.values.items():
             old = values.setdefault(name, value)
             if isinstance(value, Drawn) and old is not value and not table.is_coco:
+                if _spelling(table, row) != _spelling(table, rows[0]):
+                    return failed(
+                        f"{table.location.name}, {row.place}: both {_shown(rows[0])} and {_shown(row)} fit "
+                        f"{sample.paths[0]}. If they are one file, spell them alike. If not, move the folder in which "
+                        "they differ from `root` into the pattern."
+                    )
                 values[name] = Drawn(old.boxes + value.boxes, None, table.exif)
             elif old is not value and repr(old) != repr(value):
                 return failed(

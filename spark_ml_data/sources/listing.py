@@ -50,6 +50,13 @@ def list_files(source: Source, shares: Collection[int] = range(SHARES)) -> Itera
                     for_files.append((file, search.level, search.known))
             for entry in _entries(folder, source) if for_files or for_folders else ():
                 path = folder + entry.name
+                # With an extension it was a file, and is reported as a bad sample if it is one of ours.
+                is_lost_folder = entry.is_broken_link and not os.path.splitext(entry.name)[1][1:].isalpha()
+                if is_lost_folder and any(search.into(entry.name) for _, search in for_folders):
+                    raise ValueError(
+                        f"source {source.name!r}: {path} under {source.root} is a broken link, where a folder of "
+                        "samples could be. Mount or restore what it points to, or remove it."
+                    )
                 for file, search in for_folders if entry.is_folder else ():
                     if further := search.into(entry.name):
                         below[f"{path}/"].append((file, further))

@@ -160,9 +160,10 @@ def _delimited_records(text: str, wanted: _Wanted, given: Sequence[str] | None) 
             # Files that were joined end to end repeat their header.
             if not any(map(str.strip, cells)) or (len(cells) == len(header) and _is_header(cells, header)):
                 continue
-            if len(cells) < needed or any(map(str.strip, cells[max(named, len(header)) :])):
+            # A spreadsheet pads all lines alike, so a note beside the table makes no line longer than the header.
+            if len(cells) < needed or (len(cells) > len(header) and any(map(str.strip, cells[named:]))):
                 raise ValueError(
-                    f"{place} has {len(cells)} cells, and the header {named}: {delimiter.join(cells)!r:.80}. "
+                    f"{place} has {len(cells)} cells, and the header {len(header)}: {delimiter.join(cells)!r:.80}. "
                     f"Correct or remove the line, and put quotes around a value that holds {delimiter!r}."
                 )
             yield Record(place, {name: cells[at] for name, at in places.items()})

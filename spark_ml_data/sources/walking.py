@@ -15,6 +15,7 @@ class Entry(NamedTuple):
     name: str
     is_folder: bool
     size: int | None
+    is_broken_link: bool = False
 
 
 class Search(NamedTuple):
@@ -60,9 +61,9 @@ def entries(root: Location, folder: str) -> Iterator[Entry]:
             # Unlike pyarrow, scandir streams, stats nothing, and shows a broken link, which must not pass unnoticed.
             with os.scandir(path) as found:
                 for entry in found:
-                    is_folder = entry.is_dir()
-                    if not (is_folder and entry.is_symlink() and _leads_back(entry.path, root)):
-                        yield Entry(entry.name, is_folder, None)
+                    is_folder, is_link = entry.is_dir(), entry.is_symlink()
+                    if not (is_folder and is_link and _leads_back(entry.path, root)):
+                        yield Entry(entry.name, is_folder, None, is_link and not (is_folder or entry.is_file()))
         else:
             for info in root.filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True)):
                 yield Entry(info.base_name, info.type == fs.FileType.Directory, info.size)

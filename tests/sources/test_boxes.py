@@ -107,3 +107,13 @@ def test_a_table_gives_a_box_for_each_row(tmp_path):
     assert (corners(listing), corners(listing, "b.jpg")) == ([[*shown, "dog"], [0, 0, 32, 48, "cat"]], [])
     with pytest.raises(ValueError, match="EXIF orientation 6"):
         listed(tmp_path, FIELDS, files={"image": "{name}.jpg"}, labels=labels)
+
+
+def test_the_boxes_of_two_files_of_one_name_are_not_joined(tmp_path):
+    rows = "file,a,b,c,d,class\n/data/train/1.png,0,0,2,2,cat\n/data/val/1.png,1,1,3,3,dog\n"
+    write(tmp_path, {"train/1.png": picture(), "t.csv": rows})
+    labels = {"path": tmp_path / "t.csv", "key": "file", "columns": {"objects": [*"abcd", "class"]}, "extra_rows": True}
+    with pytest.raises(ValueError, match=r"both '/data/train/1\.png' and '/data/val/1\.png' fit 1\.png"):
+        listed(tmp_path / "train", FIELDS, files={"image": "{n}.png"}, labels=labels)
+    listing = listed(tmp_path, FIELDS, files={"image": "train/{n}.png"}, labels=labels)
+    assert corners(listing, "train/1.png") == [[0, 0, 2, 2, "cat"]]

@@ -96,3 +96,12 @@ def test_a_pattern_that_matches_nothing_is_shown_beside_what_is_there(source):
     assert "The root holds image_2/, image_3/." in why_nothing_matches(found, 1)
     assert "image_3/ holds 1.jpg." in why_nothing_matches(found, 2)
     assert "write a {name}" in why_nothing_matches(found, 2)
+
+
+def test_a_broken_link_to_a_folder_is_named_and_one_to_another_file_is_not(source, tmp_path):
+    found = source(["cat/1.png"], left="{label}/{n}.png")
+    (tmp_path / "README.md").symlink_to(tmp_path / "gone")
+    assert len(paired(found)) == 1
+    (tmp_path / "dog").symlink_to(tmp_path / "gone")
+    with pytest.raises(ValueError, match=r"source 's': dog under .* is a broken link"):
+        paired(found)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 from spark_ml_data.schema.fields import field_of
 from spark_ml_data.sources.config import load_config
@@ -121,6 +122,21 @@ def test_class_folders_give_labels_with_or_without_splits_above_them(tmp_path):
     assert opened("image_folder", tmp_path / "split/Train").classes("label") == ["bus", "train"]
 
 
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        (["train/cat/1.png", "val2017/cat/1.png"], "the images in 'val2017' are left out"),
+        (["training_set/cat/1.png", "training_set/dog/1.png"], "'training_set' is taken for a class"),
+    ],
+)
+def test_class_folders_that_may_be_misread_are_warned_of_with_a_remedy_that_works(tmp_path, paths, message):
+    Dataset(dict.fromkeys(paths, 1), 2).write(tmp_path)
+    with pytest.warns(UserWarning, match=message):
+        opened("image_folder", tmp_path)
+    stated = opened("image_folder", tmp_path, files={"image": "{split}/{label}/{file}.png"})
+    assert (len(stated), stated.classes("label")[0]) == (2, "cat")
+
+
 def test_an_image_in_a_format_that_is_not_read_is_reported(tmp_path):
     write(DATASETS["image_folder"].write(tmp_path) / "cat/3.bmp", LEFT)
     with pytest.raises(ValueError, match=r"cat/3\.bmp.*a BMP file"):
@@ -159,6 +175,18 @@ def test_any_key_can_be_overridden(tmp_path):
         assert row["disparity"].tolist() == [[4.5] * 4]
     (row,) = rows_of(opened("kitti2015", tmp_path, files={"disparity": {"invalid": None}}))
     np.testing.assert_array_equal(row["disparity"][0], KITTI / 256)
+
+
+def test_a_file_of_another_format_does_not_take_over_the_presets_scale(tmp_path):
+    root = DATASETS["kitti2015"].write(tmp_path)
+    for path in root.rglob("disp_occ_0/*.png"):
+        with Image.open(path) as image:
+            np.save(path.with_suffix(".npy"), np.full(image.size[::-1], 7, np.float32))
+    ours = {"path": "disp_occ_0/{scene}_10.npy"}
+    with pytest.raises(ValueError, match=r"field 'disparity'.*would take over divide_by: 256"):
+        opened("kitti2015", root, files={"disparity": ours})
+    rows = rows_of(opened("kitti2015", root, files={"disparity": ours | {"divide_by": None}}))
+    assert set(rows[0]["disparity"].flat) == {7}
 
 
 def test_simulated_and_real_masks_share_the_ids_of_one_list_of_names(tmp_path):

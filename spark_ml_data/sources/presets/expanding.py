@@ -1,6 +1,7 @@
 """From a config with presets to the same config written out."""
 
 import difflib
+import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -92,6 +93,7 @@ def _expand(given: Mapping[str, Any], has: Has | None, where: str) -> _Expanded:
         path = change.get("path")
         if isinstance(path, str) and layout.under and not found(path) and found(layout.under + path):
             change["path"] = layout.under + path
+        _check_format(files.get(field, {}), change, f"{where}, field {field!r}")
         files[field] = {key: value for key, value in (files.get(field, {}) | change).items() if value is not None}
 
     source = {**options, "tags": preset.tags | tags, "files": files}
@@ -106,6 +108,18 @@ def _expand(given: Mapping[str, Any], has: Has | None, where: str) -> _Expanded:
         if "classes" in own and files.get(names[field], {}).get("classes") is own["classes"]
     ]
     return _Expanded(source, fields, own_classes)
+
+
+def _check_format(own: Mapping[str, Any], change: Mapping[str, Any], where: str) -> None:
+    """A PFM of pixels that took over the 256 of KITTI's PNGs would be read without a fault, and wrongly."""
+    kept = [key for key in ("packing", "offset", "divide_by", "from_depth") if key in own and key not in change]
+    if kept and isinstance(path := change.get("path"), str):
+        old, new = (posixpath.splitext(text)[1].lower() for text in (own["path"], path))
+        if old != new and "{" not in new:
+            raise ValueError(
+                f"{where}: {path!r} would take over {', '.join(f'{key}: {own[key]}' for key in kept)} from the "
+                f"preset's {old} files. Give each beside `path`, as in `{kept[0]}: null` where it does not apply."
+            )
 
 
 def _with_fields(fields: dict[str, Any], added: Files, declared: Mapping[str, Any], where: str) -> dict[str, Any]:

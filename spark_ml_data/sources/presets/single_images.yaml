@@ -28,7 +28,7 @@ image_folder:
   # Formats that are not read are listed too, so that such an image is reported and not passed over.
   files:
     image: "{split:train|training|val|valid|validation|dev|eval|test|testing}/{label}/{folder:**}/\
-      {file}.{extension:jpg|jpeg|jfif|png|bmp|gif|ppm|pgm|tif|tiff|webp}"
+      {file}.{extension:jpg|jpeg|jfif|png|bmp|gif|ppm|pgm|tif|tiff|webp|heic|avif}"
   layouts:
     - files:
-        image: "{label}/{folder:**}/{file}.{extension:jpg|jpeg|jfif|png|bmp|gif|ppm|pgm|tif|tiff|webp}"
+        image: "{label}/{folder:**}/{file}.{extension:jpg|jpeg|jfif|png|bmp|gif|ppm|pgm|tif|tiff|webp|heic|avif}"
