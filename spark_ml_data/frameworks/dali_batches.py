@@ -129,6 +129,9 @@ class _WithoutKinds(Store):
     def describe(self, block: int) -> str:
         return self._parent.describe(block)
 
+    def stamp(self) -> str:
+        return self._parent.stamp()
+
 
 def _for_dali(store: Store, options: LoaderOptions, columns: list[str]) -> LoaderOptions:
     if options.batch_transform:  # It was written for the loader's own tensors.

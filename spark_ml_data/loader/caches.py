@@ -53,7 +53,7 @@ class DiskShelf:
 
     def __init__(self, root: str | os.PathLike[str] | None, store: Store, columns: Sequence[str], rank: int) -> None:
         schema = pa.schema([store.schema.field(name) for name in columns])
-        identity = store.fingerprint.encode() + schema.serialize().to_pybytes()
+        identity = (store.fingerprint + store.stamp()).encode() + schema.serialize().to_pybytes()
         self._is_default = not root
         self.folder = Path(root or _default_folder()) / f"v{DISK_FORMAT}-{xxhash.xxh3_128_hexdigest(identity)}"
         self._rank = rank

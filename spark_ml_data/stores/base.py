@@ -73,6 +73,10 @@ class Store(ABC):
         """False for each block where metadata proves that no row passes `predicate`, which uses `columns`."""
         return np.ones(len(self.blocks), bool)
 
+    def stamp(self) -> str:
+        """Changes with any edit that `fingerprint` may miss. It may look at every file, and differs between copies."""
+        return ""
+
 
 def rows_by_source(store: Store) -> dict[str, int]:
     """The rows of each source that has any, in the order of their names."""

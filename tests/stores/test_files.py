@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,6 +15,7 @@ from PIL import Image
 import spark_ml_data as smd
 from spark_ml_data.schema import png
 from spark_ml_data.stores.files import survey
+from tests.sources.folders import npy, picture, write
 from tests.stores.mixed_folders import write_mixed
 
 
@@ -186,6 +188,40 @@ def test_a_run_resumes_from_a_copy_of_the_folders_but_not_from_other_data(tmp_pa
         arrays_in(tmp_path / "copy", values + 1).dataloader(4, framework="numpy").load_state_dict(state)
 
 
+@pytest.mark.parametrize("derive", [lambda one: one, lambda one: smd.union([one]).filter(pc.field("n") != "0")])
+def test_the_disk_cache_is_used_until_an_edit_even_one_that_keeps_size_and_time(tmp_path, derive):
+    def sums_and_reads(converter):
+        with converter.dataloader(64, framework="numpy", cache="disk", cache_dir=tmp_path / "cache") as loader:
+            return sum(batch["x"][~batch["is_padding"]].sum() for batch in loader), loader.stats().blocks_read > 0
+
+    converter = derive(arrays_in(tmp_path, np.zeros((survey.MOST_FILES + 20, 2), np.float32)))
+    assert [sums_and_reads(converter) for _ in range(2)] == [(0, True), (0, False)]
+    unsurveyed = tmp_path / f"{rows_of(converter, shuffle=False)[-1]['n']}.npy"
+    before = unsurveyed.stat()
+    np.save(unsurveyed, np.ones(2, np.float32))
+    os.utime(unsurveyed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert sums_and_reads(derive(folder_of(tmp_path, "array", "{n}.npy"))) == (2, True)
+    assert sums_and_reads(converter) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ({"files": {"x": "{n}.png", "y": {"path": "y/{n}.npy", "optional": True}}}, r"1 file left out.*y/01\.npy"),
+        ({"labels": {"path": "t.csv", "key": "n", "columns": "y"}}, r"1 label row with no file.*line 3: '2'"),
+        (
+            {"labels": {"path": "t.csv", "key": {"n": "y"}, "columns": "y", "optional": True, "extra_rows": True}},
+            r"t\.csv gives no sample a value",
+        ),
+    ],
+)
+def test_labels_that_reach_no_sample_are_warned_of(tmp_path, source, message):
+    write(tmp_path, {"1.png": picture(), "y/01.npy": npy([1]), "t.csv": "n,y\n1,5\n2,6\n"})
+    sources = {"a": {"root": tmp_path, "files": {"x": "{n}.png"}} | source}
+    with pytest.warns(UserWarning, match=message):
+        smd.open_files({"fields": {"x": "image", "y": "array"}, "sources": sources}, on_error="skip")
+
+
 def test_neither_spark_nor_torch_is_imported(tmp_path):
     code = (
         f"import sys, spark_ml_data as smd; files = smd.open_files({write_mixed(tmp_path)[0]!r});"
@@ -205,4 +241,13 @@ def test_folders_on_s3_give_the_same_rows(tmp_path, s3, monkeypatch):
         pafs.copy_files(str(path), key, destination_filesystem=s3.filesystem)
     for name, source in config["sources"].items():
         source["root"] = f"s3://{s3.bucket}/open-files/{name}"
-    check(smd.open_files(config), expected)
+    cached = {"cache": "disk", "cache_dir": tmp_path / "cache"}
+    converter = smd.open_files(config)
+    check(converter, expected, **cached)
+    check(converter, expected, **cached)
+    assert len(list(cached["cache_dir"].iterdir())) == 1
+    time.sleep(1)  # S3's times are in seconds.
+    path = "real/disparity/004.png"
+    pafs.copy_files(str(tmp_path / path), f"{s3.bucket}/open-files/{path}", destination_filesystem=s3.filesystem)
+    check(converter, expected, **cached)
+    assert len(list(cached["cache_dir"].iterdir())) == 2

@@ -1,8 +1,7 @@
 """open_files: list a config's sources, and settle the schema that ingest would give them."""
 
-import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from spark_ml_data.converter import Converter
+from spark_ml_data.etl.summary import counted, printable
 from spark_ml_data.schema.declared import one_of, parse_fields
 from spark_ml_data.schema.facts import with_names, with_seen
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, checksum_column, with_field
@@ -22,6 +22,7 @@ from spark_ml_data.stores.base import fingerprint_of
 from spark_ml_data.stores.files.reading import FieldFiles
 from spark_ml_data.stores.files.store import FileStore, Listed
 from spark_ml_data.stores.files.survey import MOST_FILES, Seen, survey
+from spark_ml_data.stores.locations import locate
 
 _SPARK_HASH_SEED = 42
 
@@ -54,9 +55,8 @@ def open_files(
     facts, listed, parts = dict(settled.fields), list[Listed](), list[str]()
     for source in settled.sources:
         listing = list_source(settled, source, skip=skip)
-        if listing.skipped:
-            first = min(listing.skipped.values())
-            warnings.warn(f"{len(listing.skipped):,} samples were skipped. One of them: {first}", stacklevel=2)
+        for note in _left_out(settled, source, listing):
+            warnings.warn(printable(note), stacklevel=2)
         if listing.samples:
             listed.append(_listed(settled, source, listing, schema))
             parts += [_identity(listed[-1]), *_add_facts(facts, listed[-1], listing)]
@@ -68,13 +68,27 @@ def open_files(
         if not any(column.name in one.files for one in listed):
             column = column.with_nullable(any(one.values[column.name].null_count for one in listed))
         columns.append(with_field(column, facts[column.name]) if column.name in facts else column)
-    url = ", ".join(one.root.url for one in listed) if isinstance(config, Mapping) else _text(config)
+    url = ", ".join(one.root.url for one in listed) if isinstance(config, Mapping) else locate(config).url
     fingerprint = fingerprint_of(*parts, *(field.to_metadata() for field in facts.values()))
     return Converter(FileStore(url, pa.schema(columns), listed, fingerprint))
 
 
-def _text(config: Any) -> str:
-    return os.fspath(config) if isinstance(config, os.PathLike) else str(config)
+def _left_out(config: Config, source: Source, listing: Listing) -> Iterator[str]:
+    """What ingest's summary would show, less what the config asks for."""
+    if listing.skipped:
+        yield f"{len(listing.skipped):,} samples were skipped. One of them: {min(listing.skipped.values())}"
+    is_image = [config.fields[file.field].kind is Kind.IMAGE for file in source.files]
+    # A label is made the first field in order to leave out the images that have none.
+    if unpaired := [item.path for item in listing.unpaired if is_image[0] or not is_image[item.file]]:
+        yield (
+            f"source {source.name!r}: {counted(len(unpaired), 'file')} left out, such as {min(unpaired)}, which "
+            f"belongs to no {source.files[0].pattern.text!r}. Files pair where their {{name}}s are the same text."
+        )
+    if refused := [stray.message for stray in listing.strays if not stray.is_allowed]:
+        yield f"{counted(len(refused), 'label row')} with no file skipped. One of them: {min(refused)}"
+    for table in source.labels:
+        if not any(column.name in one.values for one in listing.samples for column in table.columns):
+            yield f"source {source.name!r}: {table.location} gives no sample a value. Check its `key` and `columns`."
 
 
 def _unwidened(config: Config, name: str) -> pa.DataType:

@@ -11,15 +11,16 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.fs as pafs
+import xxhash
 
 from spark_ml_data.schema.conversion import deferred_header
 from spark_ml_data.schema.fields import Field
-from spark_ml_data.schema.files import decode_array
-from spark_ml_data.sources.arrays import fitted, to_arrow
+from spark_ml_data.sources.arrays import read_array, to_arrow
 from spark_ml_data.sources.encodings import Encoding
 from spark_ml_data.sources.reading import MAX_FILE_BYTES, read_file
 from spark_ml_data.stores.locations import Location
-from spark_ml_data.stores.retries import retried
+from spark_ml_data.stores.retries import in_parallel, retried
 
 
 class _Npy(NamedTuple):
@@ -80,6 +81,29 @@ class FieldFiles:
             self._settled[folder] = self.encoding.settled(lambda name: self.read(posixpath.join(folder, name)))
         return self._settled[folder]
 
+    def stamp(self, paths: Sequence[str]) -> str:
+        """Of the place, size and times that these files and their calibrations have now."""
+        folders = sorted({posixpath.dirname(path) for path in paths})
+        if calibration := self.encoding.calibration:
+            self._settled.clear()  # Or an old value would be cached under the new stamp.
+            paths = [*paths, *(posixpath.join(folder, calibration.file) for folder in folders)]
+        digest = xxhash.xxh3_128(os.fsencode(self.root.url))
+        if self.root.is_local:
+            for path in paths:
+                with contextlib.suppress(OSError):  # Reading it will fail too, and name it.
+                    found = os.stat(f"{self.root.path}/{path}")
+                    # `cp -p`, rsync and tar set the time of modification back. None can set that of the change.
+                    digest.update(f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns},".encode())
+        else:
+            listed = {path: mark for one in in_parallel(self.root, self._marks, folders) for path, mark in one.items()}
+            digest.update(repr([listed.get(path) for path in paths]).encode())
+        return digest.hexdigest()
+
+    def _marks(self, folder: str) -> dict[str, tuple[int, int]]:
+        selector = pafs.FileSelector((self.root / folder).path.rstrip("/"), allow_not_found=True)
+        found = retried(self.root / folder, lambda: self.root.filesystem.get_file_info(selector))
+        return {posixpath.join(folder, info.base_name): (info.size, info.mtime_ns) for info in found}
+
     def cells(self, paths: Sequence[str | None]) -> pa.Array:
         """The files as they are, each behind a note of its encoding if it has one."""
         cells: list[bytes | None] = []
@@ -106,7 +130,7 @@ class FieldFiles:
                 arrays.append(None)
                 continue
             with self.naming(path):
-                arrays.append(fitted(decode_array(memoryview(self.read(path))), field, type))
+                arrays.append(read_array(self.read(path), field, type))
         return to_arrow(arrays, type)
 
     def _stacked(self, paths: Sequence[str], field: Field, type: pa.DataType) -> np.ndarray | None:
@@ -131,7 +155,7 @@ class FieldFiles:
 
 
 def _plain_form(data: bytes, field: Field, type: pa.DataType) -> _Npy | None:
-    values = fitted(decode_array(memoryview(data)), field, type)
+    values = read_array(data, field, type)
     # Otherwise its bytes had to be swapped, converted or transposed.
     is_plain = values.flags.c_contiguous and np.may_share_memory(values, np.frombuffer(data, np.uint8))
     return _Npy(data[: len(data) - values.nbytes], values.dtype, values.shape) if is_plain else None

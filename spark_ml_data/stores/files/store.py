@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from spark_ml_data.schema.fields import Kind, field_of
-from spark_ml_data.stores.base import Blocks, Store, runs, table_of
+from spark_ml_data.stores.base import Blocks, Store, fingerprint_of, runs, table_of
 from spark_ml_data.stores.files.reading import FieldFiles
 from spark_ml_data.stores.locations import Location
 
@@ -77,6 +77,10 @@ class FileStore(Store):
     def describe(self, block: int) -> str:
         listed = self._listed[self.blocks.source[block]]
         return f"the files from {listed.paths[0][int(self._first[block])]} on under {listed.root}"
+
+    def stamp(self) -> str:
+        columns = ((files, one.paths[name]) for one in self._listed for name, files in one.files.items())
+        return fingerprint_of(*(files.stamp(paths.drop_null().to_pylist()) for files, paths in columns))
 
 
 def _edges(listed: Listed) -> NDArray[np.int64]:
