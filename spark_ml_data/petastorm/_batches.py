@@ -32,7 +32,7 @@ def runs(reader: Any, batch_size: int, capacity: int = 0) -> Iterator[Run]:
     if capacity:
         rng = reader._rng(1) if hasattr(reader, "_rng") else np.random.default_rng(np.random.randint(2**31))
         found = _shuffled(found, capacity, rng)
-    return cut(found, _sizes(reader, batch_size))
+    return cut(found, sizes(batch_size, *shard_rows(reader)))
 
 
 def each(run: Run) -> Iterator[Chunk]:
@@ -47,13 +47,22 @@ def chunks(reader: Any, rows: int) -> Iterator[Chunk]:
     """A batch reader's items, or this many of a row reader's at a time."""
     if reader.batched_output:
         return (item._asdict() for item in reader)
-    return ({ROWS: objects(group)} for group in iter(lambda: list(itertools.islice(reader, rows)), []))
+    # A generator stays ended, while a mix of readers would go on with those that have rows left.
+    items = (item for item in reader)
+    return ({ROWS: objects(group)} for group in iter(lambda: list(itertools.islice(items, rows)), []))
 
 
-def _sizes(reader: Any, batch_size: int) -> Iterator[tuple[int, int]]:
+def shard_rows(reader: Any) -> tuple[int, int]:
+    """In a pass: of this reader, and of the largest shard's. Zeros if that is endless or unknown."""
+    if not (hasattr(reader, "_shard_rows") and reader.num_epochs):
+        return 0, 0
+    own, most = reader._shard_rows
+    return own * reader.num_epochs, most * reader.num_epochs
+
+
+def sizes(batch_size: int, own: int, most: int) -> Iterator[tuple[int, int]]:
     """(rows, how many batches). Where a larger shard has more batches, this one spreads its last rows over as many."""
-    if hasattr(reader, "_shard_rows") and reader.num_epochs and batch_size > 1:
-        own, most = (rows * reader.num_epochs for rows in reader._shard_rows)
+    if batch_size > 1:
         steps = -(-most // batch_size)
         if steps > -(-own // batch_size):
             full = max(0, (own - steps) // (batch_size - 1))
@@ -75,6 +84,9 @@ def joined(chunks: list[Chunk]) -> Chunk:
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
     if len({array.shape[1:] for array in arrays}) > 1:
         return objects([row for array in arrays for row in array])
+    if arrays[0].dtype.kind == "M" and len({array.dtype for array in arrays}) > 1:
+        # NumPy would choose nanoseconds, which overflow.
+        arrays = [array.astype("M8[us]") for array in arrays]
     return np.concatenate(arrays)
 
 

@@ -2,6 +2,8 @@
 
 import os
 import posixpath
+import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -11,18 +13,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs as pafs
-import pyarrow.parquet as pq
 
+from spark_ml_data.petastorm._filters import expression
 from spark_ml_data.petastorm.codecs import CODECS
 from spark_ml_data.petastorm.unischema import Unischema, UnischemaField
 from spark_ml_data.stores import subsets
 from spark_ml_data.stores.base import Store
 from spark_ml_data.stores.columns import is_list
 from spark_ml_data.stores.footers import SPARK_SCHEMA_KEY, DataFile
-from spark_ml_data.stores.listing import entries, kind_of, parquet_only, visible_files, with_partitions
+from spark_ml_data.stores.foreign import table_files
+from spark_ml_data.stores.listing import entries, kind_of, parquet_only, visible_files, warn_of_others, with_partitions
 from spark_ml_data.stores.locations import Location, locate
 from spark_ml_data.stores.opening import open_store
-from spark_ml_data.stores.petastorm.metadata import StoredField, read_footer, read_schema
+from spark_ml_data.stores.petastorm.metadata import StoredField, StoredSchema, read_footer, read_schema
 from spark_ml_data.stores.petastorm.store import check_columns, open_undecoded
 from spark_ml_data.stores.retries import in_parallel, retried
 from spark_ml_data.stores.spark_structs import converted
@@ -56,26 +59,27 @@ class Dataset:
     def where(self, filters: Any) -> "Dataset":
         """The rows that pass pyarrow's tuple filters."""
         if not isinstance(filters, pc.Expression):
-            alternatives = [filters] if isinstance(filters[0][0], str) else filters
-            filters = pq.filters_to_expression([[self._typed(*term) for term in terms] for terms in alternatives])
+            filters = expression(filters, self.store.schema, {name: self.type_of(name) for name in self.partitions})
         return replace(self, store=subsets.filtered(self.store, filters))
 
-    def _typed(self, name: str, operator: str, value: Any) -> tuple[str, str, Any]:
-        """A partition's value may be spelt as its folder does."""
+    def type_of(self, name: str) -> pa.DataType:
+        """A column's type in a batch. The store reads other types than petastorm into the names of folders."""
+        type, declared = self.store.schema.field(name).type, self.schema.fields.get(name)
         if name not in self.partitions:
-            return name, operator, value
-        type, is_set = self.store.schema.field(name).type, operator in ("in", "not in")
-        values = [
-            pa.scalar(item).cast(type).as_py() if isinstance(item, str) or type == pa.string() else item
-            for item in (value if is_set else [value])
-        ]
-        return name, operator, values if is_set else values[0]
+            return type
+        kind = np.dtype(declared.numpy_dtype if declared else object).kind
+        if type == pa.string() and kind in "biu":
+            return pa.bool_() if kind == "b" else pa.int64()
+        if kind == "U" and not pa.types.is_integer(type):
+            return pa.string()
+        return pa.int64() if type == pa.int32() else type
 
     def with_nulls(self, names: Iterable[str]) -> frozenset[str]:
         """Those columns of integers or bools that have a null, and so cannot keep their type in an array."""
 
         def has_null(column: pa.Field) -> bool:
-            if not column.nullable or not (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+            type = self.type_of(column.name)
+            if not column.nullable or not (pa.types.is_integer(type) or pa.types.is_boolean(type)):
                 return False
             blocks = np.flatnonzero(self.store.may_match(pc.field(column.name).is_null(), [column.name]))
             return any(table[0].null_count for table in self.store.scan(blocks, [column.name]))
@@ -104,19 +108,43 @@ def open_urls(urls: Url | Sequence[Url], storage_options: Mapping[str, Any] | No
     is_folder = len(locations) == 1 and kind_of(root) == pafs.FileType.Directory
     partitions, stored = (_partitions(root), read_schema(root)) if is_folder else ((), None)
     if stored:
-        store, _ = open_undecoded(root, with_partitions(data_files(root)))
-        check_columns(store, stored)
+        store = _open_petastorm(root, stored)
     elif len(locations) > 1:
         store = _open_files(locations)
     else:
         store = open_store(root, version=None, source_column=None, fields={})
-    schema = Unischema(stored.name, map(field_from, stored.fields.values())) if stored else _inferred(store, partitions)
+    # A Delta table keeps the folders of partitions that it no longer has.
+    partitions = tuple(name for name in partitions if name in store.schema.names)
+    if stored:
+        schema = Unischema(stored.name, map(field_from, stored.fields.values()))
+    else:
+        schema = _inferred(store, partitions, _numbered(root, store, partitions))
     paths = [file.path for file in locations] if isinstance(urls, list | tuple) else root.path
     dataset = Dataset(store=store, schema=schema, paths=paths, partitions=partitions)
     if len(store.blocks) and any(map(pa.types.is_timestamp, store.schema.types)):
         files = [file.locate(root) for file in data_files(root)[:1]] if is_folder else locations
         return replace(dataset, nanoseconds=_in_nanoseconds(files[0], store.schema)) if files else dataset
     return dataset
+
+
+def _open_petastorm(root: Location, stored: StoredSchema) -> Store:
+    files, others = parquet_only(root, visible_files(root))
+    if not files:
+        raise FileNotFoundError(f"{root} holds a petastorm schema, but no Parquet file. Copy the whole dataset.")
+    warn_of_others(root, others)
+    if kind_of(root / "_temporary") == pafs.FileType.Directory:
+        warnings.warn(
+            f"{root} has a _temporary folder: a write is under way or failed, so rows may be missing.", stacklevel=5
+        )
+    store, _ = open_undecoded(root, with_partitions(table_files(root, files, others)))
+    check_columns(store, stored)
+    if extra := [name for name in store.schema.names if name not in stored.fields]:
+        warnings.warn(
+            f"the petastorm schema of {root} lacks the columns {extra}, so this reader leaves them out. "
+            "spark_ml_data.open_dataset reads them.",
+            stacklevel=5,
+        )
+    return store
 
 
 def data_files(root: Location) -> list[DataFile]:
@@ -163,14 +191,27 @@ def _partitions(root: Location) -> tuple[str, ...]:
     return () if folder is None else (folder.partition("=")[0], *_partitions(root / folder))
 
 
-def _inferred(store: Store, partitions: Sequence[str]) -> Unischema:
+def _numbered(root: Location, store: Store, partitions: Sequence[str]) -> set[str]:
+    """The partitions of integers. petastorm counts `month=07` among them, and takes all others for text."""
+    types = {name: store.schema.field(name).type for name in partitions}
+    numbered = {name for name, type in types.items() if pa.types.is_integer(type)}
+    if texts := [name for name, type in types.items() if type == pa.string()]:
+        found = [file.constants for file in with_partitions(data_files(root))]
+        for name in texts:
+            values = {constants[name].as_py() for constants in found if name in constants} - {None}
+            if values and all(re.fullmatch(r"-?[0-9]{1,18}", str(value)) for value in values):
+                numbered.add(name)
+    return numbered
+
+
+def _inferred(store: Store, partitions: Sequence[str], numbered: set[str]) -> Unischema:
     fields = []
     for column in sorted(store.schema, key=lambda column: column.name not in partitions):
         type, depth = column.type, 0
         while is_list(type):
             type, depth = type.value_type, depth + 1
         is_partition = column.name in partitions
-        dtype = np.int64 if is_partition and pa.types.is_integer(type) else _numpy_type(type)
+        dtype = np.int64 if column.name in numbered else np.str_ if is_partition else _numpy_type(type)
         fields.append(UnischemaField(column.name, dtype, (None,) * depth, None, column.nullable or not is_partition))
     return Unischema("inferred_schema", fields)
 

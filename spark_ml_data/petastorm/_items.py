@@ -1,11 +1,12 @@
 """What a reader yields for a piece of a row group: rows, windows of rows, or one batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spark_ml_data.petastorm import _values
 from spark_ml_data.petastorm._dataset import Dataset
@@ -35,8 +36,16 @@ def chosen(dataset: Dataset, predicate: PredicateBase, *, batched: bool) -> Data
     if not columns or not set(columns) <= set(known):
         raise ValueError(f"the predicate needs the fields {columns}. Name one or more of: {', '.join(known)}.")
     selection = Selection(dataset.store)
+    # petastorm asks about the one partition column by single values, under either reader.
+    by_partition = len(columns) == 1 and tuple(columns) == dataset.partitions
     for block, rows in _scan(dataset, columns, batched=batched):
-        selection.add(np.array([block]), predicate._keep(rows))
+        if not by_partition:
+            keep = predicate._keep(rows)
+        elif len(pc.unique(rows.table[0])) == 1:
+            keep = predicate._keep_each(replace(rows, table=rows.table.slice(0, 1))).repeat(len(rows))
+        else:
+            keep = predicate._keep_each(rows)
+        selection.add(np.array([block]), keep)
     return replace(dataset, store=selection.view())
 
 
@@ -106,12 +115,24 @@ class Items:
     def _windows(self, rows: Rows, start: int, stop: int) -> list[Any]:
         starts = self._starts(rows)[start:stop]
         needed = np.unique(np.add.outer(starts, np.arange(len(self._steps))))
-        found = dict(zip(needed.tolist(), self._dicts(replace(rows, table=rows.table.take(needed))), strict=True))
+        rows = replace(rows, table=rows.table.take(needed))
+        found = dict(zip(needed.tolist(), self._dicts(rows), strict=True))
+        if self._func:
+            self._check_times(rows, found.values())
         steps = [(offset, schema._get_namedtuple()._make, schema.fields) for offset, schema in self._steps.items()]
         return [
             {offset: make(map(found[row].__getitem__, names)) for row, (offset, make, names) in enumerate(steps, first)}
             for first in starts
         ]
+
+    def _check_times(self, rows: Rows, transformed: Iterable[Mapping[str, Any]]) -> None:
+        assert self.ngram is not None
+        name = self.ngram._timestamp_name
+        if any(row.get(name, time) != time for row, time in zip(transformed, rows.values(name), strict=True)):
+            raise NotImplementedError(
+                f"the TransformSpec changes {name!r}, but an NGram's windows are settled from its stored values. "
+                "Leave it as it is, and give delta_threshold in the stored unit."
+            )
 
     def _starts(self, rows: Rows) -> list[int]:
         assert self.ngram is not None

@@ -61,4 +61,9 @@ class Rows:
         if name in self.dataset.nanoseconds:
             with contextlib.suppress(pa.ArrowInvalid):  # Nanoseconds end in the year 2262.
                 return column.cast(pa.timestamp("ns"))
-        return column.cast(pa.int64()) if name in self.dataset.partitions and column.type == pa.int32() else column
+        if name not in self.dataset.partitions:
+            return column
+        type = self.dataset.type_of(name)
+        if pa.types.is_floating(column.type) and type == pa.string():  # Arrow would spell 1.0 as 1.
+            return pa.chunked_array([self.values(name)], type)
+        return column.cast(type)

@@ -94,9 +94,9 @@ def scalar(dtype: Any, value: Any) -> Any:
 
 def row_values(column: pa.ChunkedArray, dtype: Any) -> list[Any]:
     """Each value of a column with no cells, in its field's type. None is a null."""
-    if column.type == pa.string() and issubclass(dtype, np.integer | np.bool_):
+    if column.type == pa.string() and np.dtype(dtype).kind in "biu":
         # A partition, whose folder may say `false` or `07`.
-        column = column.cast(pa.from_numpy_dtype(dtype))
+        column = column.cast(pa.from_numpy_dtype(np.dtype(dtype)))
     present, type = column.drop_null(), column.type
     if pa.types.is_nested(type):
         values = list(as_array(present))

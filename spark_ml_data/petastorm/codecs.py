@@ -53,7 +53,7 @@ class _ArrayCodec(DataframeColumnCodec):
         return bytearray(file.getbuffer())
 
     def decode(self, unischema_field: "UnischemaField", value: Any) -> np.ndarray:
-        return np.require(cells.decode(self._stored_as, value), requirements="W")
+        return np.require(cells.decode(self._stored_as, value, unischema_field.numpy_dtype), requirements="W")
 
     def spark_dtype(self) -> "DataType":
         from pyspark.sql.types import BinaryType

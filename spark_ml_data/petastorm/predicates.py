@@ -25,9 +25,12 @@ class PredicateBase(ABC):
         if not rows.batched:
             return self._keep_each(rows)
         keep = np.asarray(self.do_include(rows.frame(self.get_fields())), bool)
-        if keep.shape not in ((), (len(rows),)):
-            raise ValueError(f"the predicate gave {keep.shape} answers for {len(rows)} rows. Give one for each row.")
-        return np.broadcast_to(keep, len(rows))
+        if keep.shape != (len(rows),):
+            raise ValueError(
+                f"the predicate gave {keep.size} answer(s) for the {len(rows)} rows of {rows.place}. Under the batch "
+                "reader it gets whole pandas columns: give a bool for each row."
+            )
+        return keep
 
     def _keep_each(self, rows: Rows) -> np.ndarray:
         return np.array([bool(self.do_include(row)) for row in rows.dicts(self.get_fields())], bool)

@@ -198,6 +198,8 @@ class InMemBatchedDataLoader(LoaderBase):
                 stacklevel=2,
             )
         self._rows = min(found, capacity)
+        own, most = (min(rows, capacity) for rows in _batches.shard_rows(reader))
+        self._most = most if own == self._rows else self._rows
         self._kept = run and next(self._collate({name: column[:, :capacity] for name, column in run.items()}))
 
     def __iter__(self) -> Iterator[Any]:
@@ -205,8 +207,11 @@ class InMemBatchedDataLoader(LoaderBase):
             order = torch.arange(self._rows)
             if self._shuffle:
                 order = torch.randperm(self._rows, generator=torch.Generator().manual_seed(self._seed + epoch))
-            for rows in order.split(self.batch_size):
-                yield _taken(self._kept, rows)
+            for size, count in _batches.sizes(self.batch_size, self._rows, self._most):
+                end = min(size * count, len(order))
+                for rows in order[:end].split(size) if end else ():
+                    yield _taken(self._kept, rows)
+                order = order[end:]
 
 
 def _taken(kept: Any, rows: torch.Tensor) -> Any:

@@ -1,5 +1,6 @@
 """`make_reader` and `make_batch_reader`."""
 
+import copy
 import secrets
 import shutil
 import threading
@@ -22,6 +23,7 @@ from spark_ml_data.petastorm._options import Options
 from spark_ml_data.petastorm.errors import NoDataAvailableError
 from spark_ml_data.petastorm.predicates import PredicateBase
 from spark_ml_data.petastorm.transform import TransformSpec
+from spark_ml_data.stores.base import fingerprint_of
 
 
 def make_reader(
@@ -220,6 +222,9 @@ class Reader:
             shard = np.column_stack([shard[:, 0], np.zeros_like(shard[:, 0]), store.blocks.rows[shard[:, 0]]])
         sizes = piece_bytes(store, shard)
         kept = Shard(shard[sizes.cumsum() <= (options.cache_size_limit or np.inf)])
-        self._shelf = DiskShelf(options.cache_location, store, columns, options.cur_shard or 0)
+        # Files in two folders may agree in name, size and time, which is all that the fingerprint knows of them.
+        placed = copy.copy(store)
+        placed.fingerprint = fingerprint_of(store.fingerprint, store.url)
+        self._shelf = DiskShelf(options.cache_location, placed, columns, options.cur_shard or 0)
         self._shelf.check_room(kept, lambda _: int(sizes[: len(kept.pieces)].sum()), find_ranks(None, None).local_size)
         return cached_read(read, kept, self._shelf, self._meter)

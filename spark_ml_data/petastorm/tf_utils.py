@@ -86,7 +86,13 @@ def _converted(value: Any, field: UnischemaField, dtype: Any) -> Any:
             return array
         return np.fromiter((_text(item, field) for item in array.flat), object, array.size).reshape(array.shape)
     if np.dtype(field.numpy_dtype).kind == "M":
-        return array.astype("M8[ns]").view(np.int64)
+        return _nanoseconds(array, field)
+    is_rounded = array.dtype == object or (array.dtype.kind in "iu" and dtype is np.float64)
+    if is_rounded and np.dtype(field.numpy_dtype).kind in "iu" and any(map(_is_past_floats, array.flat)):
+        raise ValueError(
+            f"field {field.name!r} has both nulls and integers beyond 2^53, which no tensor can hold. "
+            "Fill the nulls before the rows are written, or leave it out with schema_fields."
+        )
     if array.dtype == object:
         array = array.astype(np.float64)
     if array.dtype.kind == "f" and np.dtype(dtype).kind in "biu" and np.isnan(array).any():
@@ -95,6 +101,21 @@ def _converted(value: Any, field: UnischemaField, dtype: Any) -> Any:
             "in the TransformSpec's edit_fields."
         )
     return array.astype(dtype, copy=False)
+
+
+def _is_past_floats(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and abs(int(value)) > 2**53
+
+
+def _nanoseconds(array: np.ndarray, field: UnischemaField) -> np.ndarray:
+    if array.dtype != "M8[ns]":
+        days = array.astype("M8[D]")
+        if ((days < np.datetime64("1677-09-22")) | (days > np.datetime64("2262-04-10"))).any():
+            raise ValueError(
+                f"field {field.name!r} has a time outside the years 1677 to 2262, which int64 nanoseconds cannot "
+                "hold. Convert it in a TransformSpec, or leave it out with schema_fields."
+            )
+    return array.astype("M8[ns]").view(np.int64)
 
 
 def _text(value: Any, field: UnischemaField) -> str | bytes:

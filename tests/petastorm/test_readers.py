@@ -1,6 +1,8 @@
 """Where the API means to differ from petastorm. tests/etl/test_petastorm.py has where it must not."""
 
 import itertools
+import json
+import os
 import pickle
 import subprocess
 import sys
@@ -62,11 +64,12 @@ def test_shards_have_equally_many_ngrams(parquet):
 
 
 @both_readers
+@pytest.mark.parametrize("loader", [DataLoader, InMemBatchedDataLoader])
 @pytest.mark.parametrize(("rows", "epochs"), [(17, 1), (33, 1), (17, 3), (9, 16)])
-def test_ranks_take_equally_many_batches(parquet, make, rows, epochs):
+def test_ranks_take_equally_many_batches(parquet, make, loader, rows, epochs):
     url = parquet([rows])
     readers = [make(url, cur_shard=shard, shard_count=2, num_epochs=epochs) for shard in range(2)]
-    ranks = [[batch["id"].tolist() for batch in DataLoader(reader, 8)] for reader in readers]
+    ranks = [[batch["id"].tolist() for batch in loader(reader, 8)] for reader in readers]
     assert len(ranks[0]) == len(ranks[1])
     assert sorted(id for rank in ranks for batch in rank for id in batch) == sorted(list(range(rows)) * epochs)
 
@@ -180,6 +183,110 @@ def test_sparks_timestamps_come_in_nanoseconds_unless_those_overflow(tmp_path):
     pq.write_table(pa.table({"t": times}), tmp_path / "0.parquet", row_group_size=1, flavor="spark", store_schema=False)
     near, far = make_batch_reader(tmp_path, shuffle_row_groups=False)
     assert (near.t.dtype, near.t[0], far.t[0]) == ("M8[ns]", *times)
+    (batch,) = DataLoader(make_batch_reader(tmp_path, shuffle_row_groups=False), 2)
+    assert batch["t"].tolist() == times.view(np.int64).tolist()
+
+
+@pytest.mark.slow
+@both_readers
+def test_values_that_tensorflow_would_get_wrong_are_refused(parquet, make):
+    import tensorflow as tf
+
+    from spark_ml_data.petastorm.tf_utils import make_petastorm_dataset
+
+    times = {"near": np.array([1, 2], "M8[us]"), "far": np.array(["2020-01-02", "9999-12-31"], "M8[us]")}
+    url = parquet([2], big=[None, 2**60 + 1], **times)
+    assert np.ravel([item.near for item in make_petastorm_dataset(make(url, ["near"]))]).tolist() == [1000, 2000]
+    for name, cause in {"far": "1677 to 2262", "big": "beyond 2.53"}.items():
+        with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
+            list(make_petastorm_dataset(make(url, [name])))
+
+
+@pytest.fixture
+def partitioned(parquet, tmp_path):
+    """Writes a row in each of these folders. Its id is the folder's place."""
+
+    def write(*folders):
+        (tmp_path / "top").mkdir()
+        for id, folder in enumerate(folders):
+            parquet([1], f"top/{folder}", id=[id])
+        return tmp_path / "top"
+
+    return write
+
+
+@both_readers
+def test_partitions_with_leading_zeros_are_numbers_as_in_petastorm(partitioned, make):
+    url = partitioned("month=02", "month=07", "month=11")
+    months = np.ravel([item.month for item in make(url, shuffle_row_groups=False)])
+    np.testing.assert_array_equal(months, [2, 7, 11], strict=True)
+    for *term, found in [("=", 7, [1]), ("=", "07", [1]), (">", 5, [1, 2]), ("not in", {7, 11}, [0])]:
+        assert sorted(ids(make(url, filters=[("month", *term)]))) == found
+    assert ids(make(url, predicate=in_set({7}, "month"))) == [1]
+
+
+@both_readers
+@pytest.mark.parametrize("values", [["2024-01-31", "2024-02-01"], ["0.5", "1.0"]])
+def test_other_partitions_are_text_as_in_petastorm(partitioned, make, values):
+    url = partitioned(*(f"key={value}" for value in values))
+    assert np.ravel([item.key for item in make(url, shuffle_row_groups=False)]).tolist() == values
+    assert ids(make(url, predicate=in_set(values[1:], "key"))) == [1]
+    assert ids(make(url, filters=[("key", ">", values[0])])) == [1]
+
+
+def test_a_number_filters_a_partition_that_is_declared_as_text(partitioned):
+    url = partitioned("month=02", "month=07", "month=11")
+    fields = {name: _stored(UnischemaField(name, dtype, ())) for name, dtype in {"id": int, "month": str}.items()}
+    write_schema(locate(url), pickle_schema(StoredSchema("Test", fields)))
+    assert sorted(row.month for row in make_reader(url, filters=[("month", ">", 5)])) == ["07", "11"]
+    assert ids(make_reader(url, filters=[("month", "=", "07")])) == [1]
+
+
+def test_a_batch_readers_predicate_gets_single_values_only_of_the_one_partition(partitioned):
+    url = partitioned("part=train_a", "part=val")
+    assert ids(make_batch_reader(url, predicate=in_lambda(["part"], lambda part: "train" in part))) == [0]
+    with pytest.raises(ValueError, match="a bool for each row"):
+        make_batch_reader(url, predicate=in_lambda(["id"], lambda id: id is not None))
+
+
+def test_files_of_a_replaced_write_are_left_out_of_a_petastorm_dataset(dataset, tmp_path):
+    url, folder = dataset([2], [UnischemaField("id", np.int64, ())], id=[0, 1]), tmp_path / "dataset"
+    old, new = "part-0-tid-1-a.parquet", "part-0-tid-2-a.parquet"
+    (folder / "0.parquet").rename(folder / old)
+    pq.write_table(pa.table({"id": [2, 3]}), folder / new)
+    (folder / "_committed_2").write_text(json.dumps({"added": [new], "removed": [old]}))
+    with pytest.warns(UserWarning, match="replaced writes"):
+        assert ids(make_reader(url)) == [2, 3]
+
+
+def test_a_column_that_the_stored_schema_lacks_is_not_dropped_silently(dataset):
+    url = dataset([1], [UnischemaField("id", np.int64, ())], id=[0], added=[1])
+    with pytest.warns(UserWarning, match=r"lacks the columns \['added'\]"):
+        make_reader(url)
+
+
+def test_the_disk_cache_tells_apart_files_of_one_name_size_and_time(parquet, tmp_path):
+    for name, values in {"train": [1, 2], "val": [3, 4]}.items():
+        url = parquet([2], name, id=values)
+        os.utime(tmp_path / name / "0.parquet", (0, 0))
+        assert ids(make_reader(url, cache_type="local-disk", cache_location=tmp_path / "cache")) == values
+    assert len({file.stat().st_size for file in tmp_path.glob("*/0.parquet")}) == 1
+
+
+def test_a_mix_ends_with_its_first_reader_in_a_loader_too(parquet):
+    def mix():
+        np.random.seed(0)
+        return WeightedSamplingReader([make_reader(url, shuffle_row_groups=False) for url in urls], [1, 9])
+
+    urls = parquet([2], "few"), parquet([200], "many")
+    expected = ids(mix())
+    assert [id for batch in DataLoader(mix(), 16) for id in batch["id"].tolist()] == expected
+
+
+def test_a_transform_may_not_change_the_times_of_an_ngram(parquet):
+    spec = TransformSpec(lambda row: {"id": row["id"] * 10})
+    with pytest.raises(NotImplementedError, match="changes 'id'"):
+        list(make_reader(parquet([3]), NGram({0: ["id"], 1: ["id"]}, 1, "id"), transform_spec=spec))
 
 
 def test_filters_apply_to_any_column(parquet):
@@ -232,14 +339,15 @@ def test_a_converters_loader_outlives_its_manager_and_opens_again(parquet):
             assert len(list(loader)) == 3
 
 
-def test_partitions_come_in_the_type_that_the_schema_declares(parquet, tmp_path):
+@pytest.mark.parametrize("flag", [np.bool_, bool])
+def test_partitions_come_in_the_type_that_the_schema_declares(parquet, tmp_path, flag):
     (tmp_path / "top" / "flag=false" / "day=07").mkdir(parents=True)
     parquet([1], "top/flag=false/day=07/code=5")
-    types = {"flag": np.bool_, "day": np.uint8, "code": np.str_}
+    types = {"id": int, "flag": flag, "day": np.uint8, "code": np.str_}
     fields = {name: _stored(UnischemaField(name, dtype, ())) for name, dtype in types.items()}
     write_schema(locate(tmp_path / "top"), pickle_schema(StoredSchema("Test", fields)))
     (row,), (batch,) = make_reader(tmp_path / "top"), smd.open_dataset(tmp_path / "top").dataloader(1)
-    assert [(type(value), value) for value in row] == [(np.bool_, False), (np.uint8, 7), (np.str_, "5")]
+    assert [(type(value), value) for value in row[1:]] == [(flag, False), (np.uint8, 7), (np.str_, "5")]
     assert (batch["flag"].tolist(), batch["day"].dtype, batch["code"]) == ([False], torch.uint8, ["5"])
 
 
@@ -262,6 +370,7 @@ def test_a_rank_that_reads_every_row_is_warned(parquet, monkeypatch):
         ({"transform_spec": TransformSpec(lambda row: None)}, TypeError, "Return the row"),
         ({"schema_fields": NGram({0: ["id"], 1: ["id"]}, 1, "id")}, NotImplementedError, "in order of 'id'"),
         ({"cur_shard": 2, "shard_count": 2}, ValueError, "below shard_count"),
+        ({"filters": [("id", "in", "12")]}, ValueError, r"Give \['12'\]"),
         ({"filesystem": "s3"}, TypeError, "storage_options"),
     ],
 )

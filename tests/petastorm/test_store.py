@@ -91,6 +91,20 @@ def test_pngs_that_opencv_wrote_keep_every_bit(dtype, channels, size):
     np.testing.assert_array_equal(cells.decode(CodecName.IMAGE, file), pixels, strict=True)
 
 
+@pytest.mark.parametrize(("grey", "colour"), [("tiff", "tiff"), ("pgm", "ppm")])
+def test_other_16_bit_images_keep_every_bit_or_are_refused(dataset, grey, colour):
+    def written(format, values):
+        field = UnischemaField("a", np.uint16, values.shape, CompressedImageCodec(format))
+        return dataset([1], [field], f"{values.ndim}", a=[cv2.imencode(f".{format}", values)[1].tobytes()])
+
+    pixels = np.random.default_rng(0).integers(0, 65536, (4, 5, 3), np.uint16)
+    np.testing.assert_array_equal(next(make_reader(written(grey, pixels[..., 0]))).a, pixels[..., 0], strict=True)
+    url = written(colour, pixels)
+    for read in (lambda: everything(smd.open_dataset(url)), lambda: list(make_reader(url))):
+        with pytest.raises(ValueError, match="16-bit colours"):
+            read()
+
+
 def saved(array):
     file = io.BytesIO()
     np.save(file, array)
@@ -112,13 +126,14 @@ def test_a_bad_cell_is_named_by_field_and_file(dataset, cell, cause):
 @pytest.mark.parametrize("codec", [NdarrayCodec(), CompressedNdarrayCodec(), CompressedImageCodec("bmp")], ids=repr)
 @pytest.mark.filterwarnings("ignore")
 def test_damage_to_a_cell_raises_nothing_but_value_errors(codec):
-    cell = codec.encode(UnischemaField("a", np.uint8, (3, 4)), np.ones((3, 4), np.uint8))
+    field = UnischemaField("a", np.uint8, (3, 4))
+    cell = codec.encode(field, np.ones((3, 4), np.uint8))
     rng, refused = random.Random(0), 0
     for _ in range(500):
         changed = bytearray(cell)
         changed[rng.randrange(len(cell))] = rng.randrange(256)
         try:
-            codec.decode(None, changed)
+            codec.decode(field, changed)
         except ValueError:
             refused += 1
     assert refused

@@ -101,6 +101,9 @@ class PetastormStore(Store):
     def describe(self, block: int) -> str:
         return self._parent.describe(block)
 
+    def stamp(self) -> str:
+        return self._parent.stamp()
+
     def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
         if self._converters.keys() & columns:
             return super().scan(blocks, columns)
@@ -129,7 +132,7 @@ def _plan(column: pa.Field, field: StoredField, *, as_cells: bool) -> tuple[pa.F
         pixels = dtype.name if dtype.name in ("uint8", "uint16") else None
         kind = Field(kind=Kind.IMAGE, channels=channels, dtype=pixels, shape=size, ragged=not size)  # type: ignore[arg-type]
         is_known = str(field.options.get("_image_codec")).lower() in _LOADER_FORMATS
-        return with_field(column, kind), None if is_known else partial(_each_cell, _image_as_npy)
+        return with_field(column, kind), None if is_known else partial(_each_cell, partial(_image_as_npy, dtype))
     if as_cells:
         return column, partial(_each_cell, cells.unzipped) if codec is CodecName.NPZ else None
     if item is None:
@@ -151,9 +154,9 @@ def _each_cell(change: Callable[[pa.Buffer], bytes], column: pa.Array) -> pa.Arr
     return pa.array([change(cell.as_buffer()) if cell.is_valid else None for cell in column], pa.binary())
 
 
-def _image_as_npy(cell: pa.Buffer) -> bytes:
+def _image_as_npy(dtype: np.dtype, cell: pa.Buffer) -> bytes:
     file = io.BytesIO()
-    np.save(file, cells.decode(CodecName.IMAGE, cell))
+    np.save(file, cells.decode(CodecName.IMAGE, cell, dtype))
     return file.getvalue()
 
 
