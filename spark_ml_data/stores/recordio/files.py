@@ -52,7 +52,7 @@ class RecordFile:
     def _read(self, offset: int, nbytes: int) -> pa.Buffer | None:
         path, may_map = self.location.path, self.location.is_local and can_map(self.location.path)
         with pa.OSFile(path) if may_map else self.location.filesystem.open_input_file(path) as file:
-            if file.size() != self.size:
+            if file.size() != self.size or self._is_replaced():
                 return None
             if may_map and (data := mapped(file.fileno(), offset, nbytes)) is not None:
                 return data
@@ -61,6 +61,11 @@ class RecordFile:
         if len(data) < nbytes:
             raise OSError(f"{len(data):,} of the {nbytes:,} bytes at offset {offset} came")
         return data
+
+    def _is_replaced(self) -> bool:
+        """Records of one length that are written again, in another order, make a file of the same size."""
+        is_watched = self.location.is_local and self.modified is not None
+        return is_watched and os.stat(self.location.path).st_mtime_ns != self.modified
 
     def damaged(self, damage: Damage) -> ValueError:
         return ValueError(f"{self.location}, at offset {damage.offset}: {damage.what}")

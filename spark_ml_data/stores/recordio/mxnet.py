@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from spark_ml_data.stores.base import fingerprint_of
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.recordio.files import Damage, Lookahead, RecordFile, stat
 from spark_ml_data.stores.recordio.records import Records
@@ -22,6 +23,7 @@ _MAGIC_PATTERN = re.compile(re.escape(MAGIC))
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _REMEDY = "Copy the file again, or leave it out."
 _SCAN_BYTES = 8 << 20
+_END_BYTES = 16 << 10
 
 
 def index(file: RecordFile) -> tuple[NDArray[np.int64], NDArray[np.int64], bytes]:
@@ -32,7 +34,10 @@ def index(file: RecordFile) -> tuple[NDArray[np.int64], NDArray[np.int64], bytes
     if listed is not None and len(rest) > 1:
         raise Damage(rest[1], f"this record is not in the .idx. {stale_index(file)}")
     offsets = np.append(np.array(rest, np.int64) if listed is None else listed, file.size)
-    return offsets, np.ones(len(offsets) - 1, np.int64), str(file.modified).encode()
+    # The format has no checksum. The file's time would differ between ranks that each have a copy.
+    nbytes = min(_END_BYTES, file.size)
+    ends = [file.read(start, nbytes).tobytes() for start in (0, file.size - nbytes)]
+    return offsets, np.ones(len(offsets) - 1, np.int64), fingerprint_of(offsets, *ends).encode()
 
 
 def records(data: memoryview, offset: int) -> tuple[Records, NDArray[np.int64]]:

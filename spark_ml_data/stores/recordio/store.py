@@ -1,5 +1,6 @@
 """Many RecordIO files as one store. A block is a run of MXNet's records or of Paddle's chunks."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -122,6 +123,11 @@ class RecordIOStore(Store):
     def describe(self, block: int) -> str:
         span = self._spans[block]
         return f"{self._spans.files[span.file].location}, from offset {span.start}"
+
+    def stamp(self) -> str:
+        """Paddle's checksums are in the fingerprint, and MXNet has none."""
+        files = itertools.compress(self._spans.files, self._spans.is_mxnet)
+        return fingerprint_of(*(f"{file.location.url} {file.modified}" for file in files))
 
     def _check_ids(self, block: int, name: str, values: pa.Array) -> None:
         """Other stores check a class's ids on opening, which here would read every image."""

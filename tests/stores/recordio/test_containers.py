@@ -154,6 +154,30 @@ def test_recordio_is_mixed_split_and_resumed_like_any_store(uneven):
         smd.open_recordio(uneven).dataloader(8, framework="numpy").load_state_dict(state)
 
 
+def test_ranks_with_their_own_copies_of_a_rec_file_have_one_state_and_other_records_have_another(tmp_path):
+    def state(host, records, time):
+        (tmp_path / host).mkdir()
+        w.write_rec(tmp_path / host / "a.rec", records)
+        os.utime(tmp_path / host / "a.rec", (time, time))
+        return smd.open_recordio(tmp_path / host).dataloader(4, framework="numpy").state_dict()
+
+    records = numbered(10, 50)
+    assert state("a", records, 1) == state("b", records, 2) != state("c", records[::-1], 1)
+
+
+def test_a_rec_file_replaced_by_one_as_long_is_refused_and_not_served_from_the_disk_cache(tmp_path):
+    cached, path = {"cache": "disk", "cache_dir": tmp_path / "cache"}, tmp_path / "a.rec"
+    old, new = ([bytes(20_000), middle, bytes(20_000)] for middle in (b"old", b"new"))
+    w.write_rec(path, old)
+    os.utime(path, (1, 1))
+    opened = smd.open_recordio(path)
+    assert read(opened, **cached) == old
+    w.write_rec(path, new)
+    with pytest.raises(ValueError, match="has changed since it was opened"):
+        read(opened)
+    assert read(path, **cached) == new
+
+
 @pytest.mark.slow
 def test_files_on_s3_are_read(uneven, s3):
     for file in uneven.iterdir():
