@@ -4,8 +4,7 @@ import argparse
 import importlib.util
 from typing import Any
 
-import pyarrow.fs as pafs
-
+from spark_ml_data.cli.input_table import InputTable
 from spark_ml_data.etl.api import MODES, read_sources
 from spark_ml_data.etl.cassandra import write_cassandra
 from spark_ml_data.sources.config import load_config
@@ -16,7 +15,6 @@ from spark_ml_data.stores.cassandra.settings import (
     parse_settings,
 )
 from spark_ml_data.stores.cassandra.tables import parse_name
-from spark_ml_data.stores.listing import DELTA_FOLDER, kind_of
 from spark_ml_data.stores.locations import locate
 
 _VERIFY = {"all": True, "ca": "ca", "none": False}
@@ -75,11 +73,9 @@ def run(arguments: argparse.Namespace) -> None:
     # A mistake should not cost the seconds that Spark takes to start.
     parse_name("--table", arguments.table)
     place, connection = locate(arguments.input), connection_of(arguments)
-    is_config = place.name.lower().endswith((".yaml", ".yml"))
-    if is_config:
+    table = None if place.name.lower().endswith((".yaml", ".yml")) else InputTable.at(place)
+    if table is None:
         load_config(place)
-    elif kind_of(place) == pafs.FileType.NotFound:
-        raise FileNotFoundError(f"{place} does not exist. Give a Parquet or Delta table, or a YAML config.")
     fields = {name: kind for name, _, kind in (text.rpartition("=") for text in arguments.fields)}
     if "" in fields:
         raise ValueError(f"--fields has {fields['']!r}. Write COLUMN=KIND, such as data=image.")
@@ -95,15 +91,9 @@ def run(arguments: argparse.Namespace) -> None:
     settings = {"spark.app.name": "spark-ml-data write-cassandra"}
     if arguments.master:
         settings["spark.master"] = arguments.master
-    is_folder = kind_of(place) == pafs.FileType.Directory
-    delta = is_folder and kind_of(place / DELTA_FOLDER) == pafs.FileType.Directory
+    delta = table is not None and table.is_delta
     with job_session(settings, delta=delta, s3=place.scheme == "s3", verbose=arguments.verbose) as spark:
-        if is_config:
-            frame = read_sources(spark, place.url)
-        elif delta:
-            frame = spark.read.format("delta").load(place.spark_url)
-        else:
-            frame = spark.read.option("mergeSchema", "true").parquet(place.spark_pattern)
+        frame = table.read(spark) if table else read_sources(spark, place.url)
         options = {name: getattr(arguments, name) for name in ("mode", "source_column", "metadata_table")}
         written = write_cassandra(frame, arguments.table, hosts, fields=fields, **options, **connection)
     print(f"{written.url} has {len(written):,} rows")

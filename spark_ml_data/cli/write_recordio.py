@@ -3,13 +3,10 @@
 import argparse
 import importlib.util
 
-import pyarrow.fs as pafs
-
+from spark_ml_data.cli.input_table import InputTable
 from spark_ml_data.etl.recordio import COMPRESSIONS, MODES, SUFFIXES, check_options, write_recordio
-from spark_ml_data.stores.listing import DELTA_FOLDER, kind_of
 from spark_ml_data.stores.locations import locate
 from spark_ml_data.stores.recordio.opening import PAYLOADS
-from spark_ml_data.stores.snapshot import take_snapshot
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("rows_per_file", "format", "payload", "mode", "compression")}
     check_options(**options)
     table = locate(arguments.input)
-    if (kind := kind_of(table)) == pafs.FileType.NotFound:
-        raise FileNotFoundError(f"{table} does not exist. Give a Parquet file or folder, or a Delta table.")
-    is_folder = kind == pafs.FileType.Directory
-    is_delta = is_folder and kind_of(table / DELTA_FOLDER) == pafs.FileType.Directory
+    found = InputTable.at(table)
     if importlib.util.find_spec("pyspark") is None:
         raise ModuleNotFoundError("write-recordio needs pyspark. Run: pip install 'spark-ml-data[spark]'")
 
@@ -45,14 +39,8 @@ def run(arguments: argparse.Namespace) -> None:
     settings = {"spark.app.name": "spark-ml-data write-recordio"}
     if arguments.master:
         settings["spark.master"] = arguments.master
-    with job_session(settings, delta=is_delta, s3=table.scheme == "s3", verbose=arguments.verbose) as spark:
-        if is_delta:
-            frame = spark.read.format("delta").load(table.spark_url)
-        else:
-            # One of our tables may also hold files of a write that was killed, and appends may have widened it.
-            manifest = take_snapshot(table).manifest if is_folder else None
-            files = [table / file.path for file in manifest.index.files] if manifest else [table]
-            frame = spark.read.option("mergeSchema", "true").parquet(*(file.spark_pattern for file in files))
+    with job_session(settings, delta=found.is_delta, s3=table.scheme == "s3", verbose=arguments.verbose) as spark:
+        frame = found.read(spark)
         for name in arguments.columns or ():
             if name not in frame.columns:
                 raise ValueError(f"--columns names {name!r}, which {table} lacks. Columns: {', '.join(frame.columns)}.")

@@ -19,7 +19,7 @@ from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Field, Kind, field_o
 from spark_ml_data.stores.cassandra.opening import open_cassandra
 from spark_ml_data.stores.cassandra.record import KEY
 from spark_ml_data.stores.cassandra.settings import parse_settings
-from spark_ml_data.stores.cassandra.tables import parse_name
+from spark_ml_data.stores.cassandra.tables import Name, parse_name
 from spark_ml_data.stores.columns import NAMED_KINDS, plain
 from spark_ml_data.stores.survey import leaves
 
@@ -45,8 +45,8 @@ def write_cassandra(
     """Writes a DataFrame as the table `keyspace.name` and a metadata table that lists its rows.
 
     A row's key comes from its `id` and source, or else from its content, so a task that runs twice adds no duplicate
-    and `mode="append"` leaves out the rows that are there. `mode="overwrite"` drops the old tables before it writes.
-    `connection` is that of `open_cassandra`.
+    and `mode="append"` leaves out the rows that are there. `mode="overwrite"` keeps the old rows until all new ones
+    are on the server. `connection` is that of `open_cassandra`.
     """
     from spark_ml_data.etl.writing import as_frame
     from spark_ml_data.stores.cassandra.client import Client
@@ -73,15 +73,15 @@ def _write_frame(
 ) -> None:
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    from spark_ml_data.etl import writing
     from spark_ml_data.etl.columns import storable
     from spark_ml_data.etl.kinds import carriers
     from spark_ml_data.etl.settings import overridden
     from spark_ml_data.etl.shipping import ship
+    from spark_ml_data.etl.writing import SETTINGS, settled_source_column, write_rows
     from spark_ml_data.stores.cassandra.inserts import Report
 
     frame, old, report = storable(frame), write.existing, Report()
-    source_column = writing._source_column(frame.schema, source_column or (old.source_column if old else None))
+    source_column = settled_source_column(frame.schema, source_column or (old.source_column if old else None))
     if old and source_column != old.source_column:
         raise ValueError(
             f"{write.name} has source_column={old.source_column!r}, but the new rows have {source_column!r}. "
@@ -89,31 +89,48 @@ def _write_frame(
         )
     kinds = _kinds(frame, fields, {name: field_of(column) for name, column in leaves(old.schema)} if old else {})
     ready = frozenset(carriers(frame.schema)) - set(fields)
+    schema = pa.schema([])
 
-    class Inserts:
-        def write(self, rows: "DataFrame", _: object) -> None:
-            # Newer releases of pyspark want a time zone. Older ones take none, and use UTC.
-            zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
-            parts = to_arrow_schema(rows.schema.toNullable(), **cast(Any, zone))
-            schema = pa.schema((part.name, plain(part.type)) for part in parts)
-            plan = write.prepare(schema, kinds, source_column=source_column, held=held)
-            # mapInArrow would take a dot in a name for a struct's member.
-            numbered = rows.toDF(*(f"c{at}" for at in range(len(schema))))
-            for row in numbered.mapInArrow(partial(_task, plan), "report string").collect():
-                report.add(row[0])
+    def insert_into(target: "CassandraWrite", rows: "DataFrame", _: object) -> None:
+        nonlocal schema
+        # Newer releases of pyspark want a time zone. Older ones take none, and use UTC.
+        zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
+        parts = to_arrow_schema(rows.schema.toNullable(), **cast(Any, zone))
+        schema = pa.schema((part.name, plain(part.type)) for part in parts)
+        plan = target.prepare(schema, kinds, source_column=source_column, held=held)
+        # mapInArrow would take a dot in a name for a struct's member.
+        numbered = rows.toDF(*(f"c{at}" for at in range(len(schema))))
+        for row in numbered.mapInArrow(partial(_task, plan), "report string").collect():
+            report.add(row[0])
 
     ship(frame.sparkSession)
-    with overridden(frame.sparkSession, writing._SETTINGS):
+    with write.staged() as first, overridden(frame.sparkSession, SETTINGS):
         rows = frame if KEY in frame.columns else _equal_rows_together(frame)
-        facts, _ = writing._write(
-            rows, cast(Any, Inserts()), kinds, ready=ready, rows=None, source_column=source_column
+        facts, _ = write_rows(
+            rows, partial(insert_into, first), kinds, ready=ready, rows=None, source_column=source_column
         )
-    if (listed := write.rows_listed()) != report.rows.total():
-        raise ValueError(
-            f"{report.rows.total():,} rows were sent to {write.name}, which now has {listed:,} of this "
-            f"write, so it was not committed. {_why_keys_differ(frame, source_column)}"
-        )
-    write.commit(facts, report)
+        if (listed := first.rows_listed()) != report.rows.total():
+            raise ValueError(
+                f"{report.rows.total():,} rows were sent to {write.name}, and the server has {listed:,} of this "
+                f"write, so it was not committed. {_why_keys_differ(frame, source_column)}"
+            )
+        first.commit(facts, report)
+    if first is not write:
+        keys = frame.sparkSession.createDataFrame([(run,) for run in first.runs_of_keys(report)], "keys binary")
+        try:
+            plan = write.prepare(schema, kinds, source_column=source_column, held=held)
+            with unwrapped():
+                keys.mapInArrow(partial(_copy_task, plan, first.name), "done boolean").collect()
+            if (listed := write.rows_listed()) != report.rows.total():
+                raise OSError(f"{listed:,} of {report.rows.total():,} rows arrived.")
+            write.commit(facts, report)
+        except Exception as error:
+            raise OSError(
+                f"the new rows could not be copied to {write.name}: {error} All of them are in {first.name}, which "
+                "open_cassandra can read until this write is run again."
+            ) from None
+    if write.mode == "overwrite":
+        write.drop_staging()
     if report.known:
         warnings.warn(f"{report.known:,} rows were not appended, as the table has them already.", stacklevel=3)
 
@@ -124,6 +141,14 @@ def _task(plan: "Plan", batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Record
     with reported():
         report = insert(plan, batches)
     yield pa.record_batch({"report": [report.to_json()]})
+
+
+def _copy_task(plan: "Plan", staging: Name, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    from spark_ml_data.stores.cassandra.inserts import copy
+
+    with reported():
+        copy(plan, staging, (run for batch in batches for run in batch[0].to_pylist()))
+    yield pa.record_batch({"done": [True]})
 
 
 def _kinds(frame: "DataFrame", fields: Mapping[str, Any], existing: Mapping[str, Field | None]) -> dict[str, Field]:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from pyspark.sql import DataFrame, Observation, SparkSession
@@ -25,7 +25,7 @@ from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Codec, Field,
 from spark_ml_data.stores.census import Census, Counts
 from spark_ml_data.stores.locations import Location
 
-_SETTINGS = {
+SETTINGS = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     # The default of 10,000 rows, however large, does not fit a small heap.
     "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
@@ -60,12 +60,12 @@ def write_frame(
 ) -> None:
     spark = frame.sparkSession
     frame = storable(frame)
-    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, _SETTINGS):
+    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, SETTINGS):
         existing = target.existing_fields()
         _refuse_respelled(frame.schema, existing)
         kinds = find_kinds(frame.schema, fields, existing)
         target.check_fields(kinds)
-        source_column = _source_column(
+        source_column = settled_source_column(
             frame.schema, source_column or (target.existing and target.existing.source_column)
         )
         keys = [name for name in (source_column, "id") if name] if "id" in frame.columns else []
@@ -75,7 +75,7 @@ def write_frame(
         kinds = with_checked_names(new, kinds, existing)
         frame, rows = layout.one_source_a_file(new, source_column) if source_column else (new, _cheap_count(new))
         ready = frozenset(carriers(frame.schema)) - set(fields)
-        facts, census = _write(frame, target, kinds, ready=ready, rows=rows, source_column=source_column)
+        facts, census = write_rows(frame, target.write, kinds, ready=ready, rows=rows, source_column=source_column)
         target.commit(facts, source_column=source_column, unique="id" if keys else None, census=census)
 
 
@@ -87,7 +87,7 @@ def _refuse_respelled(schema: T.StructType, existing: Mapping[str, Field | None]
             raise ValueError(f"the table has the column {known!r}, and the new rows have {key!r}. Rename it to match.")
 
 
-def _source_column(schema: T.StructType, name: str | None) -> str | None:
+def settled_source_column(schema: T.StructType, name: str | None) -> str | None:
     if name is None:
         # Rows of an ingested table keep their sources when they come back.
         return "source" if {"source", "id"} <= set(schema.names) and carriers(schema) else None
@@ -133,15 +133,16 @@ def _cheap_count(frame: DataFrame) -> int | None:
     return rows if rows < layout.SMALL_TABLE_ROWS else None
 
 
-def _write(
+def write_rows(
     frame: DataFrame,
-    target: Target,
+    write: Callable[[DataFrame, Mapping[str, str]], None],
     kinds: dict[str, Field],
     *,
     ready: frozenset[str],
     rows: int | None,
     source_column: str | None,
 ) -> tuple[dict[str, Field | None], Census]:
+    """Gives `write` the rows, with their cells encoded, and Parquet's options. Returns what it saw of them."""
     pixels = {name: field for name, field in kinds.items() if field.kind in PIXEL_KINDS and name in frame.columns}
     if pixels:
         frame = _recoded(frame, pixels, ready, source_column)
@@ -156,7 +157,7 @@ def _write(
     for name in kinds.keys() & set(frame.columns):
         frame = frame.withMetadata(name, {**frame.schema[name].metadata, METADATA_KEY: kinds[name].to_metadata()})
 
-    target.write(frame, layout.frame_options(frame.schema, rows))
+    write(frame, layout.frame_options(frame.schema, rows))
 
     found = [seen.get[str(at)] for at in range(len(measures))]
     facts: dict[str, Field | None] = dict(kinds)

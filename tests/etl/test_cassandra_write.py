@@ -1,10 +1,13 @@
 """write_cassandra and its jobs, on a real server."""
 
+import contextlib
 import datetime
 import decimal
 import io
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import uuid
@@ -16,6 +19,9 @@ from PIL import Image
 from pyspark.sql import functions as F
 
 import spark_ml_data as smd
+from spark_ml_data.cli.main import main
+from spark_ml_data.stores.listing import OWN_FOLDER
+from spark_ml_data.stores.snapshot import Marker, part_name
 from tests.cassandra_server import KEY_PASSWORD, KEYSPACE, PASSWORD
 
 pytestmark = pytest.mark.slow
@@ -85,6 +91,8 @@ def test_every_type_arrives_as_it_does_from_parquet(spark, cassandra, table, tmp
     fields = {"kind": "class", "objects": "boxes"}
     expected = rows_of(smd.write_dataset(frame, tmp_path / "parquet", fields=fields))
     found = rows_of(smd.write_cassandra(frame, table, fields=fields, **cassandra.tls))
+    copied = smd.write_cassandra(frame, table, fields=fields, mode="overwrite", **cassandra.plain)
+    np.testing.assert_equal(rows_of(copied), found)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_equal(ours, {key: theirs[key] for key in ours})
         assert all(key.endswith("_present") and theirs[key] for key in theirs.keys() - ours.keys())
@@ -169,6 +177,52 @@ def test_appending_widens_the_table_and_a_failed_append_changes_nothing(classic,
     assert [row["label"] for row in rows_of(replaced)] == ["elk"]
     with pytest.raises(ValueError, match="another loader"):
         replaced.dataloader(1).load_state_dict(state)
+
+
+def test_a_failed_overwrite_keeps_the_old_rows_or_all_the_new_ones(classic, cassandra, session, table, monkeypatch):
+    from spark_ml_data.etl import cassandra as writer
+
+    def overwrite(ids, value):
+        frame = classic.createDataFrame([(id_, value) for id_ in ids], ["id", "value"]).coalesce(1)
+        return smd.write_cassandra(frame, table, mode="overwrite", **cassandra.plain)
+
+    def held(name=table):
+        return [(row["id"], row["value"]) for row in rows_of(smd.open_cassandra(name, **cassandra.plain))]
+
+    def tables():
+        names = session.execute(f"SELECT table_name FROM system_schema.tables WHERE keyspace_name = '{KEYSPACE}'")
+        return {f"{KEYSPACE}.{name}" for (name,) in names if f"{KEYSPACE}.{name}".startswith(table)}
+
+    def cut_short(plan, staging, batches):
+        raise RuntimeError("the executor was lost")
+
+    old = overwrite([1, 2], 7)
+    with pytest.raises(ValueError, match="The id 3 occurs 2 times"):
+        overwrite([2, 3, 3], "text")
+    assert held() == [(row["id"], row["value"]) for row in rows_of(old)] == [(1, 7), (2, 7)]
+    assert stored_rows(session, table) == stored_rows(session, f"{table}_metadata") == 2
+    assert tables() == {table, f"{table}_metadata"}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "_copy_task", cut_short)
+        with pytest.raises(OSError, match="could not be copied") as raised:
+            overwrite([2, 3], "text")
+    assert held(re.search(r"All of them are in (\S+),", str(raised.value))[1]) == [(2, "text"), (3, "text")]
+    overwrite([2, 3], "text")
+    assert held() == [(2, "text"), (3, "text")]
+    assert tables() == {table, f"{table}_metadata"}
+
+
+def test_the_job_leaves_out_the_files_of_a_killed_write(classic, cassandra, table, tmp_path, monkeypatch, capsys):
+    folder, killed = tmp_path / "parquet", Marker("0" * 16, "0" * 8, 1)
+    smd.write_dataset(classic.range(3, numPartitions=1).toDF("n"), folder)
+    shutil.copy(next(folder.glob("*.parquet")), folder / part_name(killed.write, 0))
+    (folder / OWN_FOLDER / killed.name).touch()
+    monkeypatch.setattr("spark_ml_data.etl.session.job_session", lambda *_, **__: contextlib.nullcontext(classic))
+    monkeypatch.setenv("CASSANDRA_PASSWORD", PASSWORD)
+    login = [f"--hosts=127.0.0.1:{cassandra.port}", f"--username={cassandra.plain['username']}"]
+    assert main(["write-cassandra", str(folder), "--table", table, *login]) == 0
+    assert "has 3 rows" in capsys.readouterr().out
 
 
 def test_other_peoples_tables_and_rows_too_large_are_refused(classic, cassandra, session, table):

@@ -71,12 +71,13 @@ class _Context(ssl.SSLContext):
 
     def wrap_socket(self, *arguments: Any, server_hostname: Any = None, **options: Any) -> ssl.SSLSocket:  # type: ignore[override]
         name = self.name_of_all or self.names.get(server_hostname, server_hostname)
-        return super().wrap_socket(*arguments, **options | {"server_hostname": name})
+        options["server_hostname"] = name
+        return super().wrap_socket(*arguments, **options)
 
 
 def connect(settings: Settings) -> Any:
     """A session. It makes one attempt at each host."""
-    settings, names = settings.with_secrets(), {}
+    settings, names = settings.with_secrets(), dict[tuple[str, int], str]()
     for host, port in settings.hosts:
         with contextlib.suppress(socket.gaierror):
             names |= {(str(info[4][0]), port): host for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)}

@@ -101,7 +101,29 @@ def _insert_batch(client: Client, plan: Plan, batch: pa.RecordBatch, copies: Cou
         report.rows[sources[at] or ""] += 1
         report.nbytes[sources[at] or ""] += nbytes
     report.nulls.update({name: array.null_count for name, array in arrays.items()})
+    _send(client, plan, rows)
 
+
+def copy(plan: Plan, staging: Name, runs: Iterable[bytes]) -> None:
+    """Inserts the rows of a table that has the same columns. Each run is the bytes of some keys."""
+    cql = (
+        f"SELECT {', '.join(quoted(column.stored_name) for column in plan.columns)} FROM {staging.cql} WHERE {KEY} = ?"
+    )
+    with contextlib.closing(Client(plan.settings)) as client:
+        for run in runs:
+            keys = [uuid.UUID(bytes=run[at : at + 16]) for at in range(0, len(run), 16)]
+            found = client.each(cql, [(key,) for key in keys], f"reading {staging}")
+            rows = []
+            for key, stored in zip(keys, found, strict=True):
+                if not stored:
+                    raise OSError(f"{staging} lacks the row {key}. Write with consistency='LOCAL_QUORUM'.")
+                values = zip(plan.columns, stored[0], strict=True)
+                rows.append((key, {column.name: UNSET if value is None else value for column, value in values}))
+            _send(client, plan, rows)
+
+
+def _send(client: Client, plan: Plan, rows: list[tuple[uuid.UUID, dict[str, Any]]]) -> None:
+    what = f"writing to {plan.data}"
     # Data first, so that the metadata table never lists a row that cannot be read.
     for table, columns in (
         (plan.data, plan.columns),

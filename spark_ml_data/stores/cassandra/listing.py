@@ -6,7 +6,7 @@ import os
 import reprlib
 import secrets
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -49,8 +49,8 @@ def list_rows(client: "Client", data: Table, metadata: Table | None) -> pa.Table
     return pa.concat_tables(pa.table([keys, *rows.columns], names) for keys, rows in pages).sort_by(KEYS)
 
 
-def rows_of_write(client: "Client", metadata: Table, write: int) -> int:
-    return sum(len(keys) for keys, _ in metadata.pages(client, [], size=_METADATA_PAGE, writes=[write]))
+def keys_of_write(client: "Client", metadata: Table, write: int) -> Iterator[pa.Array]:
+    return (keys for keys, _ in metadata.pages(client, [], size=_METADATA_PAGE, writes=[write]))
 
 
 def _check_keys(data: Table, metadata: Table) -> None:

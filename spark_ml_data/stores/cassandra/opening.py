@@ -77,7 +77,7 @@ def _listed(
     file = None if id_file is None else locate(id_file)
     if file and (saved := listing.load(file, data)):
         return saved
-    index = metadata and find_table(client, metadata, data.key)
+    index = find_table(client, metadata, data.key) if metadata else None
     if index and index.name == data.name:
         index = None
     if ids is not None:
@@ -97,7 +97,7 @@ def _store(
     firsts = dict(zip(counts, np.cumsum([0, *counts.values()]).tolist(), strict=False))
     if record and source_column == record.source_column:
         row_bytes = {name: -(-nbytes // rows) for name, (rows, nbytes) in record.sizes.items() if rows}
-        samples = []
+        samples = list[pa.Table]()
     else:
         row_bytes, samples = _sampled(client, data, listed, firsts, counts)
     data, fields = _with_arrays(data, fields, samples)

@@ -159,7 +159,7 @@ def _packed(row: pa.Array) -> bytes | None:
     """A rectangle of numbers as a .npy file, which the DALI plugin can decode, and anything else as Arrow."""
     if row.null_count:
         return None
-    items, shape = row, []
+    items, shape = row, list[int]()
     while _is_numbers(items.type) and not items.null_count:
         lengths = set(items.value_lengths().to_pylist())
         if len(lengths) != 1:

@@ -3,16 +3,18 @@
 import contextlib
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import xxhash
 
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, checksum_column, with_field
 from spark_ml_data.stores.cassandra.client import Client
 from spark_ml_data.stores.cassandra.inserts import Plan, Report
-from spark_ml_data.stores.cassandra.listing import rows_of_write
+from spark_ml_data.stores.cassandra.listing import keys_of_write
 from spark_ml_data.stores.cassandra.record import KEY, ORIGINAL_ID, WRITE, Record
 from spark_ml_data.stores.cassandra.tables import Name, find_table, identity_and_record, literal, quoted, resolved
 from spark_ml_data.stores.cassandra.values import Column, cql_type
@@ -21,13 +23,14 @@ from spark_ml_data.stores.columns import unify
 _DEFAULT_LIMIT = 16 << 20
 _ROOM_FOR_HEADERS = 8 << 10
 _REPLICAS = 3
+_RUN_BYTES, _RUN_ROWS = 16 << 20, 1024
 
 
 class CassandraWrite:
     """`prepare`, then the tasks, then `commit`. Until then `open_cassandra` sees none of the new rows."""
 
     def __init__(self, client: Client, name: Name, metadata: Name | None, *, mode: str) -> None:
-        self._client, self._write = client, secrets.randbits(63)
+        self._client, self._write, self.mode = client, secrets.randbits(63), mode
         self.name = name = resolved(client, name)
         self._found = identity_and_record(client, name)
         self._old = old = self._found and self._found[1]
@@ -41,11 +44,36 @@ class CassandraWrite:
             raise ValueError(f"metadata_table is {self._metadata}. Name another table in the keyspace of {name}.")
         if self.existing and self._metadata.table != self.existing.metadata_table:
             raise ValueError(f"the metadata table of {name} is {self.existing.metadata_table}. Append with that one.")
-        self._comment = f"Lists the rows of {name.table}. Written by spark_ml_data."
+        self._comment = _comment(name)
         if (other := self._described(self._metadata)) and other.options["comment"] != self._comment:
             raise FileExistsError(
                 f"{self._metadata} exists, and does not belong to {name}. Choose another metadata_table."
             )
+
+    @contextlib.contextmanager
+    def staged(self) -> Iterator["CassandraWrite"]:
+        """The write that takes the rows first: this one, or where `prepare` would drop rows, one to other tables.
+
+        Cassandra can neither rename a table nor change a column's type, and new rows may have the keys of old ones.
+        """
+        if self.existing or not (self._old and self._old.writes):
+            yield self
+            return
+        try:
+            yield CassandraWrite(self._client, _staging_name(self.name), None, mode="overwrite")
+        except Exception:
+            # What is left is dropped by the next overwrite.
+            with contextlib.suppress(OSError, ValueError):
+                self.drop_staging()
+            raise
+
+    def drop_staging(self) -> None:
+        name = _staging_name(self.name)
+        if (found := identity_and_record(self._client, name)) and found[1]:
+            metadata = Name(name.keyspace, found[1].metadata_table)
+            if (described := self._described(metadata)) and described.options["comment"] == _comment(name):
+                self._run(f"DROP TABLE IF EXISTS {metadata.cql}")
+            self._run(f"DROP TABLE IF EXISTS {name.cql}")
 
     def prepare(
         self, schema: pa.Schema, kinds: Mapping[str, Field], *, source_column: str | None, held: Sequence[str] | None
@@ -93,7 +121,15 @@ class CassandraWrite:
 
     def rows_listed(self) -> int:
         """How many distinct rows this write has added."""
-        return rows_of_write(self._client, find_table(self._client, self._metadata, KEY), self._write)
+        return sum(map(len, self._keys()))
+
+    def runs_of_keys(self, report: Report) -> Iterator[bytes]:
+        """Their keys, as many together as a task may hold the rows of."""
+        row_bytes = max((report.nbytes[source] // rows for source, rows in report.rows.items()), default=1)
+        length = min(max(_RUN_BYTES // max(row_bytes, 1), 1), _RUN_ROWS)
+        for page in self._keys():
+            for at in range(0, len(page), length):
+                yield b"".join(uuid.UUID(key).bytes for key in page.slice(at, length).to_pylist())
 
     def commit(self, facts: Mapping[str, Field | None], report: Report) -> None:
         if self.existing and not report.rows:
@@ -110,6 +146,9 @@ class CassandraWrite:
                 f"another writer has changed {self.name} meanwhile, so no row was added. Run it again."
             )
         self._run(f"ALTER TABLE {self.name.cql} WITH comment = {literal(record.to_comment())}")
+
+    def _keys(self) -> Iterator[pa.Array]:
+        return keys_of_write(self._client, find_table(self._client, self._metadata, KEY), self._write)
 
     def _widened(self, schema: pa.Schema) -> pa.Schema:
         if self.existing is None:
@@ -181,6 +220,16 @@ class CassandraWrite:
 def _metadata_name(table: str) -> str:
     """The plugin's examples pair `data` with `metadata`, and `data_train` with `metadata_train`."""
     return f"meta{table}" if table.partition("_")[0] == "data" else f"{table}_metadata"
+
+
+def _staging_name(name: Name) -> Name:
+    """Short enough that its metadata table's name stays within Cassandra's 48 characters."""
+    return Name(name.keyspace, f"{name.table[:20]}_staging_{xxhash.xxh32_hexdigest(name.table.encode())}")
+
+
+def _comment(data: Name) -> str:
+    """By which a metadata table is known to be ours."""
+    return f"Lists the rows of {data.table}. Written by spark_ml_data."
 
 
 def _definition(column: Column) -> str:

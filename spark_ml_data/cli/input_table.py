@@ -1,0 +1,44 @@
+"""The Parquet or Delta table that a job writes in another form."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import pyarrow.fs as pafs
+
+from spark_ml_data.stores.listing import DELTA_FOLDER, kind_of
+from spark_ml_data.stores.locations import Location
+from spark_ml_data.stores.snapshot import take_snapshot
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+@dataclass(frozen=True)
+class InputTable:
+    """It is found without Spark, so that a mistake does not cost the seconds that Spark takes to start."""
+
+    places: list[Location]
+    is_delta: bool = False
+
+    @classmethod
+    def at(cls, table: Location) -> Self:
+        if (kind := kind_of(table)) == pafs.FileType.NotFound:
+            raise FileNotFoundError(f"{table} does not exist. Give a Parquet file or folder, or a Delta table.")
+        if kind != pafs.FileType.Directory:
+            return cls([table])
+        if kind_of(table / DELTA_FOLDER) == pafs.FileType.Directory:
+            return cls([table], is_delta=True)
+        # One of our tables may also hold files of a write that was killed, which Spark would take for rows.
+        snapshot = take_snapshot(table)
+        snapshot.check(table)
+        if snapshot.manifest:
+            return cls([table / file.path for file in snapshot.manifest.index.files])
+        if snapshot.leftovers:
+            raise FileNotFoundError(f"{table} holds a write that has not finished. Wait for it, or run it again.")
+        return cls([table])
+
+    def read(self, spark: "SparkSession") -> "DataFrame":
+        if self.is_delta:
+            return spark.read.format("delta").load(self.places[0].spark_url)
+        # Appends may have widened the table.
+        return spark.read.option("mergeSchema", "true").parquet(*(place.spark_pattern for place in self.places))
