@@ -40,9 +40,11 @@ def waiting(repeats: int) -> None:
     for name, options in {"stereo crops": crops, "40 numeric columns, batches of 16,384": numbers}.items():
         result = call("our_runs.waiting", **options, parts=4, epochs=repeats)
         verdict = f"under {MOST_WAIT:.0%}: {'met' if result['share'] < MOST_WAIT else 'MISSED'}"
-        rows.append([name, f"{result['step'] * 1000:.1f}", f"{result['share']:.1%}", verdict])
+        rows.append(
+            [name, f"{result['step'] * 1000:.1f}", f"{result['freeing']:.1%}", f"{result['share']:.1%}", verdict]
+        )
     title = f"Waiting after the first batch, over {repeats} epochs of 4 parts"
-    show(title, ["rows", "simulated step, ms", "share of the time", "target"], rows)
+    show(title, ["rows", "simulated step, ms", "freeing batches", "waiting", "target"], rows)
 
 
 def resuming(repeats: int) -> None:

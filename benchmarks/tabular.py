@@ -53,7 +53,8 @@ def _compare(title: str, workload: str, repeats: int, targets: tuple[float | Non
     ours = call("our_read.tabular", table=converted(workload), repeats=repeats)
     theirs = {"table": plain(workload), "repeats": repeats}
     peers = {
-        "petastorm BatchedDataLoader": (call("petastorm_read.tabular", **theirs), targets[0]),
+        "petastorm BatchedDataLoader": (call("petastorm_read.tabular", **theirs, across_files=True), targets[0]),
+        "the same, shuffling only inside a file": (call("petastorm_read.tabular", **theirs, across_files=False), None),
         "bare pyarrow and NumPy loop": (call("tabular_rows.bare_loop", **theirs), targets[1]),
         "spark_ml_data, on the peers' files": (call("our_read.tabular", **theirs), None),
     }

@@ -39,6 +39,8 @@ def tabular(table: str, repeats: int) -> dict[str, Any]:
 
 def memory(table: str, copies: int, window: int, prefetch: int, crop: list[int]) -> dict[str, int]:
     """How far resident memory grows over an epoch of `copies` of the table as one dataset."""
+    import pandas  # noqa: F401 - pyarrow loads it on first use, where it is installed.
+
     process, done = psutil.Process(), threading.Event()
     before = peak = process.memory_info().rss
 

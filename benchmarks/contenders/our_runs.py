@@ -24,13 +24,16 @@ def waiting(table: str, epochs: int, **options: Any) -> dict[str, float]:
     with converter.dataloader(**options) as loader:
         batches = itertools.chain.from_iterable([loader] * epochs)
         batch = next(batches)
-        began, waited = time.perf_counter(), 0.0
+        began, waited, freeing = time.perf_counter(), 0.0, 0.0
         while batch:
             time.sleep(step)
             asked = time.perf_counter()
-            batch = next(batches, {})
-            waited += time.perf_counter() - asked
-        return {"step": step, "share": waited / (time.perf_counter() - began)}
+            following = next(batches, {})
+            got = time.perf_counter()
+            batch = following
+            waited, freeing = waited + got - asked, freeing + time.perf_counter() - got
+        seconds = time.perf_counter() - began
+        return {"step": step, "share": waited / seconds, "freeing": freeing / seconds}
 
 
 def resuming(table: str, copies: int, repeats: int) -> dict[str, float]:

@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 import spark_ml_data as smd
-from benchmarks.contenders.session import builder
+from benchmarks.contenders.session import SETTINGS, builder
+from spark_ml_data.etl.session import job_session
 
 
 def ingest(folder: str, output: str) -> dict[str, Any]:
@@ -15,5 +16,5 @@ def ingest(folder: str, output: str) -> dict[str, Any]:
 
 
 def convert(plain: str, output: str, format: str) -> None:
-    with builder().getOrCreate() as spark:
+    with job_session(SETTINGS, delta=format == "delta") as spark:
         smd.write_dataset(spark.read.parquet(plain), output, format=format)

@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet as pq
 from petastorm import TransformSpec, make_batch_reader, make_reader
 from petastorm.pytorch import BatchedDataLoader, DataLoader, InMemBatchedDataLoader
 
@@ -40,15 +42,16 @@ def stereo(folder: str, table: str, crop: list[int] | None, repeats: int) -> dic
     return race(epoch, settings, key="index", repeats=repeats, trial_batches=23, describe=describe)
 
 
-def tabular(table: str, repeats: int) -> dict[str, Any]:
+def tabular(table: str, repeats: int, across_files: bool) -> dict[str, Any]:
     def epoch(pool: str, workers: int, queue: int) -> Generator[Batch, None, None]:
         options = {"reader_pool_type": pool, "workers_count": workers, "shuffle_rows": not queue}
         with make_batch_reader(f"file://{table}", seed=0, **options) as reader:
             yield from BatchedDataLoader(reader, tabular_rows.BATCH_SIZE, shuffling_queue_capacity=queue)
 
-    # Shuffling inside a row group, or through a queue: it gets whichever is faster.
-    settings = [{"pool": pool, "workers": workers, "queue": 0} for pool, workers in POOLS]
-    settings.append({"pool": "thread", "workers": 2, "queue": 50_000})
+    # Only its queue can put rows of two row groups in one batch, and only if it holds more than one.
+    group = pq.read_metadata(next(Path(table).glob("*.parquet"))).row_group(0).num_rows
+    queues = [group * 6 // 5, group * 2] if across_files else [0]
+    settings = [{"pool": pool, "workers": workers, "queue": queue} for pool, workers in POOLS[1:] for queue in queues]
     return race(epoch, settings, key="id", repeats=repeats, trial_batches=500, describe=tabular_rows.describe)
 
 

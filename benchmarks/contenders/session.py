@@ -5,8 +5,13 @@ import os
 from pyspark.sql import SparkSession
 
 CORES = os.cpu_count() or 1
+SETTINGS = {
+    "spark.master": f"local[{CORES}]",
+    "spark.driver.memory": "4g",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+}
 
 
 def builder() -> SparkSession.Builder:
-    settings = {"spark.driver.memory": "4g", "spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
-    return SparkSession.builder.master(f"local[{CORES}]").config(map=settings)
+    return SparkSession.builder.config(map=SETTINGS)

@@ -10,6 +10,9 @@ from typing import Any
 Batch = dict[str, Any]
 Epoch = Callable[..., Generator[Batch, None, None]]
 
+# Short epochs are repeated for this long, so that a moment's noise weighs alike on fast and slow contenders.
+LEAST_SECONDS = 8
+
 
 def race(
     epoch: Epoch,
@@ -37,7 +40,9 @@ def race(
     timed(best, 1)  # Lazy imports are nobody's loading time.
     if len(settings) > 1:
         best = max(settings, key=lambda setting: timed(setting, trial_batches)[0])
-    runs = [timed(best, None) for _ in range(repeats)]
+    runs, until = [], time.perf_counter() + LEAST_SECONDS
+    while len(runs) < repeats or time.perf_counter() < until:
+        runs.append(timed(best, None))
     rate = statistics.median(rate for rate, _, _ in runs)
     return {"rate": rate, "rows": runs[0][1], "setting": best, "batch": describe(runs[0][2])}
 

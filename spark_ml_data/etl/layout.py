@@ -81,7 +81,8 @@ def frame_options(schema: T.StructType, rows: int | None) -> dict[str, str]:
     """Write options for any DataFrame. `rows` is None for a table that is large, or was not counted."""
     parts = {key: part for key, _, part in leaves(schema)}
     blobs = [key for key, part in parts.items() if isinstance(part.dataType, T.BinaryType)]
-    options = {"compression": "snappy", "parquet.enable.dictionary": "false"}
+    # LZ4 is as small as Snappy, and faster to read.
+    options = {"compression": "lz4_raw", "parquet.enable.dictionary": "false"}
     options |= {f"parquet.enable.dictionary#{key}": "true" for key in parts if parts[key].dataType == T.StringType()}
     options |= parquet_options(MAX_BLOCK_BYTES, blobs)
     # The writer weighs compressed bytes, so a limit on rows keeps a block of repeated values small too.

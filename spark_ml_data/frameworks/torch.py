@@ -56,6 +56,9 @@ class DeviceMemory(Memory):
         self._device = device
 
     def empty(self, shape: Sequence[int], dtype: np.dtype) -> torch.Tensor:
+        if self._device.type == "cpu":
+            # torch's allocator for the CPU keeps no pool.
+            return torch.from_numpy(super().empty(shape, dtype))
         return torch.empty(tuple(shape), dtype=_torch_dtype(dtype), device=self._device)
 
     def adopt(self, values: np.ndarray) -> torch.Tensor:

@@ -16,16 +16,18 @@ from spark_ml_data.loader.workers import Task
 
 MOST_BYTES = 2 << 20
 MOST_STEPS = 32
+# Making many more tensors at once than are freed sets off Python's collector, and at last a full pass of 0.15 s.
+MOST_ENTRIES = 256
 
 
-def most_steps(planned: Planned) -> int:
+def most_steps(planned: Planned, keys: int) -> int:
     """How many steps a bundle that begins with this one may have."""
     held = [window.held for window in planned.windows]
     # A step would wait for the reads of those after it, and fail with them.
     if not all(rows.complete for rows in held):
         return 1
     row_bytes = max(rows.nbytes / rows.offsets[-1] for rows in held)
-    return int(min(MOST_STEPS, MOST_BYTES // max(1, row_bytes * planned.rows))) or 1
+    return int(min(MOST_STEPS, MOST_ENTRIES // keys, MOST_BYTES // max(1, row_bytes * planned.rows))) or 1
 
 
 class Bundle:

@@ -1,6 +1,7 @@
 """One rank's stream of batches, made ahead of the trainer by reader and decode threads."""
 
 import threading
+import time
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
@@ -16,11 +17,13 @@ from spark_ml_data.loader.readahead import Planned, ReadAhead
 from spark_ml_data.loader.shard import Shard
 from spark_ml_data.loader.stats import Meter, Sums
 from spark_ml_data.loader.target import Target
-from spark_ml_data.loader.workers import Workers
+from spark_ml_data.loader.workers import Task, Workers
 from spark_ml_data.order.order import Cursor, Order
 from spark_ml_data.stores.base import Store
 
 DEFAULT_PREFETCH = 3
+# Threads woken at once would take the cores while the trainer is still freeing a batch and launching its step.
+HEAD_START_SECONDS = 0.001
 
 
 @dataclass(frozen=True)
@@ -123,20 +126,46 @@ class _Run:
         self._ahead = ReadAhead(order, cursor, assembler.holder, self._readers, resident)
         self._begun: deque[tuple[list[Planned], Assembly | bundle.Bundle]] = deque()
         self._ready: deque[tuple[Planned, Assembled]] = deque()
+        self._handed: list[Planned] = []
+        self._spent: list[list[Planned]] = []
+        self._planner, self._planning = Workers("planner", 1, target.prepare_thread), threading.Lock()
+        self._failure: Exception | None = None
         self._stop = threading.Event()
 
     def next(self) -> Made:
-        if self._ready:
-            self._ahead.advance(self._ready[0][0].step.epoch)
-        else:
-            while len(self._begun) <= self._prefetch and (first := self._ahead.pop()):
-                self._begin(first)
-            steps, work = self._begun[0]
-            self._ahead.advance(steps[0].step.epoch)
-            self._ready.extend(zip(steps, work.finished.wait(), strict=True))
-            self._begun.popleft()
+        if not self._ready:
+            self._take_finished()
         planned, assembled = self._ready.popleft()
         return Made(assembled, planned.after, planned.last, _finished(planned, self._assembler.options.mix is not None))
+
+    def _take_finished(self) -> None:
+        """A trainer that must wait plans meanwhile. One that need not leaves that, and freeing rows, to a thread."""
+        must_wait = not (self._begun and self._begun[0][1].finished.done)
+        if must_wait:
+            self._plan(self._prefetch + 1)
+        if self._failure:
+            raise self._failure
+        steps, work = self._begun[0]
+        self._ready.extend(zip(steps, work.finished.wait(), strict=True))
+        self._begun.popleft()
+        self._spent.append(self._handed)
+        self._handed = steps
+        self._planner.submit(Task(partial(self._plan_later, 0 if must_wait else HEAD_START_SECONDS)))
+
+    def _plan_later(self, delay: float) -> None:
+        time.sleep(delay)
+        self._plan(self._prefetch)
+
+    def _plan(self, most: int) -> None:
+        with self._planning:
+            try:
+                self._spent.clear()
+                while len(self._begun) < most and not self._stop.is_set() and (first := self._ahead.pop()):
+                    self._begin(first)
+                if steps := self._handed or next((steps for steps, _ in list(self._begun)), None):
+                    self._ahead.advance(steps[0].step.epoch, len(steps))
+            except Exception as error:
+                self._failure = error
 
     def _begin(self, first: Planned) -> None:
         steps = [first]
@@ -144,7 +173,7 @@ class _Run:
         if self._assembler.works_by_row:
             work = Assembly(self._assembler, first.step, first.windows, self._shares, self._stop)
         else:
-            most = bundle.most_steps(first) if self._prefetch else 1
+            most = bundle.most_steps(first, len(self._assembler.keys)) if self._prefetch else 1
             while len(steps) < most and (following := self._ahead.pop_like(first)):
                 steps.append(following)
             work = bundle.Bundle(self._assembler, steps)
@@ -154,7 +183,8 @@ class _Run:
 
     def stop(self) -> None:
         self._stop.set()
-        for _, work in self._begun:
+        self._planner.stop()
+        for _, work in list(self._begun):
             work.abandon()
         self._readers.stop()
         self._decoders.stop()

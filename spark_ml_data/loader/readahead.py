@@ -18,7 +18,7 @@ from spark_ml_data.order.steps import Step, Window
 # A smaller one is read in the order that its rows are needed, so its first batch need not wait for all of it.
 READ_WHOLE_ROWS = 1 << 15
 MOST_STEPS_AHEAD = 1 << 14
-# Planning runs in the trainer's thread, so it gains on the trainer a few steps at a time.
+# Planning holds the GIL, so it gains on the trainer a few steps at a time.
 STEPS_GAINED_PER_STEP = 3
 
 
@@ -75,9 +75,9 @@ class ReadAhead:
             return self.pop()
         return None
 
-    def advance(self, epoch: int) -> None:
+    def advance(self, epoch: int, taken: int) -> None:
         """Plans on while memory allows. Of the next epoch, which may never come, it plans only the first step."""
-        for _ in range(1 + STEPS_GAINED_PER_STEP):
+        for _ in range(taken * (1 + STEPS_GAINED_PER_STEP)):
             if self._upcoming is None or len(self._planned) >= MOST_STEPS_AHEAD:
                 return
             step = self._upcoming[0]

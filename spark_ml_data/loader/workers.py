@@ -30,6 +30,10 @@ class Task(Generic[T]):
         self._running = threading.Lock()
         self._running.acquire()
 
+    @property
+    def done(self) -> bool:
+        return not self._running.locked()
+
     def run(self) -> None:
         """Runs the call, unless another thread has begun it."""
         try:

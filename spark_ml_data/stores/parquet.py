@@ -97,6 +97,10 @@ class ParquetStore(Store):
         table = self._read(int(self._file[block]), [int(self._group[block])], rows, columns, lend=lend)
         return table if stop - start == rows else table.slice(start, stop - start)
 
+    def stamp(self) -> str:
+        """Files of two folders can agree in name, size and time."""
+        return self.url
+
     def describe(self, block: int) -> str:
         return f"{self._files[self._file[block]].locate(self._root)}, row group {self._group[block]}"
 

@@ -134,6 +134,9 @@ class Converted(Store):
                 raise ValueError(f"column {name!r} of {self.describe(block)}: {error}. Write it again.") from error
         return table_of(arrays, columns, stop - start)
 
+    def stamp(self) -> str:
+        return self._parent.stamp()
+
     def describe(self, block: int) -> str:
         return self._parent.describe(int(self._block[block]))
 

@@ -55,6 +55,9 @@ class Union(Store):
         table = self._parts[number].lend(block - int(self._firsts[number]), start, stop, self._own(number, columns))
         return self._widen(table, columns, self.blocks.source[block : block + 1], np.array([stop - start]))
 
+    def stamp(self) -> str:
+        return "".join(part.stamp() for part in self._parts)
+
     def describe(self, block: int) -> str:
         number = int(self._part_of(block))
         return self._parts[number].describe(block - int(self._firsts[number]))

@@ -77,6 +77,9 @@ class View(Store):
         first, last = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
         return _take(read(int(self._block[block]), first, last, columns), rows - first)
 
+    def stamp(self) -> str:
+        return self._parent.stamp()
+
     def describe(self, block: int) -> str:
         return self._parent.describe(int(self._block[block]))
 
