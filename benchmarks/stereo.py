@@ -48,11 +48,14 @@ def ingest(repeats: int) -> None:
 def _compare(title: str, crop: list[int] | None, repeats: int, targets: tuple[float, float | None]) -> None:
     warm(sources(), table(), table("petastorm"))
     common = {"crop": crop, "repeats": repeats}
-    ours = call("our_read.stereo", table=table(), **common)
-    peers = {
-        "torch DataLoader, OpenCV": call("torch_stereo.load", folder=sources(), **common),
-        "petastorm, PNG codec": call("petastorm_read.stereo", folder=sources(), table=table("petastorm"), **common),
-    }
+    # Ours runs before, between and after the peers, as a shared machine's speed drifts over their minutes.
+    own = [call("our_read.stereo", table=table(), **common)]
+    peers = {"torch DataLoader, OpenCV": call("torch_stereo.load", folder=sources(), **common)}
+    own.append(call("our_read.stereo", table=table(), **common))
+    peers["petastorm, PNG codec"] = call("petastorm_read.stereo", folder=sources(), table=table("petastorm"), **common)
+    warm(table())
+    own.append(call("our_read.stereo", table=table(), **common))
+    ours = sorted(own, key=lambda result: result["rate"])[1]
     for name, result in peers.items():
         require_same(name, result["batch"], {key: ours["batch"].get(key) for key in result["batch"]})
     show_rates(title, ours, {name: (peers[name], target) for name, target in zip(peers, targets, strict=True)})
