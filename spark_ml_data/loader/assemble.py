@@ -118,7 +118,7 @@ class Assembly:
         for held, positions in picks.part(rows).groups():
             held.need(positions)
         with meter.timing("decode_seconds"):
-            for row in rows if pixels.values else ():
+            for row in rows if pixels.values and not pixels.fill_thumbnails(picks, rows) else ():
                 self._check_stop()
                 pixels.fill(picks, row, progress.crop_words[row] if progress.crop_words else None)
         if transformer := assembler.transformer:

@@ -152,6 +152,10 @@ class HeldRows:
             for leaf in self._holder.layout.pixels
         ]
 
+    def plain_cells(self, key: str, positions: np.ndarray) -> list[memoryview | None]:
+        """Of one leaf that has no checksums beside it."""
+        return self._cells[key].views(positions)
+
     def kept_frame(self, position: int, decode: Callable[[], Any]) -> Any:
         """A row's pixels, decoded only the first time. Once a piece is all decoded, its cells are let go."""
 

@@ -1,5 +1,6 @@
 """Decoding the pixel fields of a batch's rows, and standing in for a row that is damaged."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,9 @@ from spark_ml_data.loader.layout import Leaf
 from spark_ml_data.loader.options import Batch, LoaderOptions
 from spark_ml_data.loader.picks import Picks
 from spark_ml_data.loader.target import Array
-from spark_ml_data.schema.cells import CellError, open_cell
+from spark_ml_data.schema.cells import CellError, open_cell, read_whole_jpeg
+
+THUMBNAIL_PIXELS = 128 * 128
 
 
 class PixelBatch:
@@ -31,6 +34,25 @@ class PixelBatch:
         self.replaced: dict[int, str] = {}
         """For each row that another stands in for, why."""
         self._placements: dict[int, labels.Placement | None] = {}
+
+    def fill_thumbnails(self, picks: Picks, rows: range) -> bool:
+        """Fills these rows and returns True, if each is one small JPEG file, whole. `fill` would double their cost."""
+        options, [leaf, *others] = self._options, self._leaves
+        if others or leaf.checksums or options.crop or options.resize or options.transform or options.cache == "device":
+            return False
+        if not (leaf.is_image and leaf.shape and leaf.dtype == np.uint8 and math.prod(leaf.shape) <= THUMBNAIL_PIXELS):
+            return False
+        part = picks.part(rows)
+        decoded = np.empty((len(rows), *leaf.shape, frames.planar_shape(leaf, leaf.shape)[0]), np.uint8)
+        for index in set(part.which.tolist()):
+            at = np.flatnonzero(part.which == index)
+            cells = part.windows[index].held.plain_cells(leaf.key, part.positions[at])
+            if not all(map(read_whole_jpeg, cells, map(decoded.__getitem__, at.tolist()))):
+                return False
+        out = self.values[leaf.key][rows.start : rows.stop]
+        out[...] = decoded if self._channels_last else decoded.transpose(0, 3, 1, 2)
+        self.present[0, rows.start : rows.stop] = True
+        return True
 
     def fill(self, picks: Picks, row: int, words: list[int] | None) -> None:
         held, position = picks.held(row), int(picks.positions[row])

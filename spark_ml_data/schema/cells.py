@@ -11,7 +11,7 @@ from spark_ml_data.schema.fields import Field, Kind
 from spark_ml_data.schema.limits import damaged
 from spark_ml_data.schema.pixels import field_pixels, file_values, fill, needed_dtype, null_value, pixel_dtype
 
-__all__ = ["Cell", "CellError", "checksum", "null_value", "open_cell", "pixel_dtype", "probe"]
+__all__ = ["Cell", "CellError", "checksum", "null_value", "open_cell", "pixel_dtype", "probe", "read_whole_jpeg"]
 
 Buffer: TypeAlias = Any
 """bytes, a memoryview, a pyarrow.Buffer or any other contiguous buffer."""
@@ -108,6 +108,14 @@ class _JpegCell(Cell):
         self._data, self._field, self._header = data, field, jpeg.read_header(data)
         self.size = self._header[:2]
 
+    def read_into(self, out: np.ndarray, top: int, left: int) -> None:
+        try:
+            is_done = not (top or left) and jpeg.decode_into(self._data, self._header, out.transpose(1, 2, 0))
+        except ValueError as error:
+            raise CellError(str(error)) from error
+        if not is_done:
+            super().read_into(out, top, left)
+
     def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
         return [jpeg.decode(self._data, self._header)[:, top:bottom, left:right]]
 
@@ -126,6 +134,16 @@ def open_cell(data: Buffer, field: Field, checksum: int | None = None) -> Cell:
         return _PackedCell(view, field) if view[:4] == container.MAGIC else _FileCell(view, field)
     except ValueError as error:
         raise CellError(str(error)) from error
+
+
+def read_whole_jpeg(data: memoryview | None, out: np.ndarray) -> bool:
+    """Fills [H, W, 3] `out` and returns True, if the cell is a sound JPEG file of just that. `open_cell` tells more."""
+    if data is None or (view := data.cast("B"))[:3] != jpeg.MAGIC:
+        return False
+    try:
+        return jpeg.decode_into(view, jpeg.read_header(view), out)
+    except ValueError:
+        return False
 
 
 def probe(data: Buffer, field: Field) -> tuple[tuple[int, int], str]:

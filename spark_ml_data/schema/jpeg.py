@@ -37,8 +37,23 @@ class Header(NamedTuple):
     orientation: int
 
 
+_last: tuple[bytes, Header | None] = b"", None
+"""Files from one program often begin alike, and parsing costs a third of what decoding a thumbnail does."""
+
+
 def read_header(data: memoryview, *, whole: bool = True) -> Header:
     """If `data` is the `whole` file, also refuses one that is cut short, which libjpeg would finish in grey."""
+    global _last
+    before, header = _last
+    if header is None or data[: len(before)].tobytes() != before:
+        header, end = _parse_header(data)
+        _last = before, _ = data[:end].tobytes(), header
+    if whole and data[-2:] != b"\xff\xd9" and not _END_OF_IMAGE.search(data, len(before)):
+        raise damaged("JPEG", "its image has no end")
+    return header
+
+
+def _parse_header(data: memoryview) -> tuple[Header, int]:
     position, frame, orientation = 2, None, None
     while (segment := _SEGMENT.search(data, position)) and segment[1][0] != _START_OF_SCAN:
         position = segment.start(2) + int.from_bytes(segment[2], "big")
@@ -49,15 +64,13 @@ def read_header(data: memoryview, *, whole: bool = True) -> Header:
             orientation = _orientation(body[6:])
     if segment is None or frame is None:
         raise damaged("JPEG", "it has no image after its header")
-    if whole and data[-2:] != b"\xff\xd9" and not _END_OF_IMAGE.search(data, segment.end()):
-        raise damaged("JPEG", "its image has no end")
     bits, height, width, components = frame
     if bits != 8 or components not in (1, 3, 4):
         raise ValueError(f"a JPEG with {components} channels of {bits} bits is not read. Save it as PNG.")
     check_size(height, width)
     if orientation in (5, 6, 7, 8):
         height, width = width, height
-    return Header(height, width, components, orientation or 1)
+    return Header(height, width, components, orientation or 1), segment.end()
 
 
 def _orientation(tiff: memoryview) -> int:
@@ -89,6 +102,19 @@ def decode(data: memoryview, header: Header | None = None) -> np.ndarray:
         swap, down, across = _UPRIGHT[header.orientation]
         pixels = (pixels.swapaxes(1, 2) if swap else pixels)[:, ::down, ::across]
     return pixels
+
+
+def decode_into(data: memoryview, header: Header, out: np.ndarray) -> bool:
+    """Decodes straight into `out` and returns True, if that is the whole image as RGB in [H, W, C] order."""
+    import imagecodecs
+
+    if header != (*out.shape[:2], 3, 1) or out.shape[2] != 3 or out.dtype != np.uint8 or not out.flags.c_contiguous:
+        return False
+    try:
+        imagecodecs.jpeg8_decode(cast(bytes, data), out=out)
+    except (imagecodecs.Jpeg8Error, ValueError) as error:
+        raise damaged("JPEG", error) from error
+    return True
 
 
 def _decode_cmyk(data: memoryview) -> np.ndarray:

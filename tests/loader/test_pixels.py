@@ -121,3 +121,30 @@ def test_a_row_of_the_same_source_stands_in_for_a_damaged_one(caplog, options):
 def test_with_no_sound_row_to_stand_in_it_raises():
     with pytest.raises(ValueError, match="No row of its source and window"):
         list(stereo(4, damaged=[0, 1]).dataloader(4, on_error="replace"))
+
+
+def thumbnails(odd):
+    """Small JPEG files, of which the fourth is saved with `odd`'s changes."""
+    files = []
+    for n, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (9, 16, 16, 3), np.uint8)):
+        file, image, exif = io.BytesIO(), Image.fromarray(pixels), Image.Exif()
+        if n == 3 and odd == "rotated":
+            exif[0x0112] = 6
+        (image.convert("L") if n == 3 and odd == "grey" else image).save(file, "JPEG", exif=exif)
+        files.append(file.getvalue()[: -40 if n == 3 and odd == "cut" else None])
+    columns = {"n": range(9), "image": files, "source": ["a"] * 6 + ["b"] * 3}
+    return converter_of(columns, 3, {"image": Field(kind=Kind.IMAGE, shape=(16, 16))}), files
+
+
+@pytest.mark.parametrize("options", [{}, {"mix": "even", "channels_last": True}])
+@pytest.mark.parametrize("odd", [None, "rotated", "grey"])
+def test_thumbnails_equal_opencvs_whatever_lies_among_them(odd, options):
+    converter, files = thumbnails(odd)
+    for row in rows_of(converter.dataloader(4, framework="numpy", **options)):
+        expected = cv2.imdecode(np.frombuffer(files[row["n"]], np.uint8), cv2.IMREAD_COLOR_RGB)
+        np.testing.assert_array_equal(row["image"], expected if options else expected.transpose(2, 0, 1))
+
+
+def test_a_thumbnail_cut_short_is_named_though_it_begins_like_the_others():
+    with pytest.raises(ValueError, match=r"row 0 of block 1 cannot be decoded.*has no end"):
+        list(thumbnails("cut")[0].dataloader(9, shuffle=False))
