@@ -12,6 +12,7 @@
 # COMMAND ----------
 
 # ruff: noqa: E402, F821 - cells import as they go, and Databricks provides spark, dbutils and display
+# mypy: disable-error-code="name-defined"
 import spark_ml_data as smd
 
 dbutils.widgets.text("config", "/Volumes/main/ml/data/stereo.yaml")
@@ -53,7 +54,7 @@ display(spark.read.format("delta").load(table).groupBy("source").agg({"disparity
 # COMMAND ----------
 
 
-def train(converter, epochs, use_gpu):
+def train(converter: smd.Converter, epochs: int, use_gpu: bool) -> list[float]:
     import os
 
     import torch
@@ -97,4 +98,4 @@ distributor = TorchDistributor(
     use_gpu=use_gpu,
 )
 losses = distributor.run(train, stereo, int(dbutils.widgets.get("epochs")), use_gpu)
-print("Rank 0's loss by epoch:", ", ".join(f"{loss:.2f}" for loss in losses))
+print("Rank 0's loss by epoch:", ", ".join(f"{loss:.2f}" for loss in losses or ()))

@@ -186,8 +186,8 @@ def _sides(
     lengths: dict[tuple[str, int], set[int]] = {}
     for spool in spools:
         for name, depths in spool.items():
-            for depth, seen in depths.items():
-                lengths.setdefault((name, int(depth)), set()).update(seen)
+            for level, seen in depths.items():
+                lengths.setdefault((name, int(level)), set()).update(seen)
     sides: dict[str, list[int | None]] = {}
     for (name, depth), found in sorted(lengths.items()):
         if len(found) != 1 or (depth == 0 and name in declared and declared[name].ragged):

@@ -65,9 +65,8 @@ def write_frame(
         _refuse_respelled(frame.schema, existing)
         kinds = find_kinds(frame.schema, fields, existing)
         target.check_fields(kinds)
-        source_column = settled_source_column(
-            frame.schema, source_column or (target.existing and target.existing.source_column)
-        )
+        recorded = target.existing.source_column if target.existing else None
+        source_column = settled_source_column(frame.schema, source_column or recorded)
         keys = [name for name in (source_column, "id") if name] if "id" in frame.columns else []
         new = _without_known(frame, target, keys) if keys else frame
         if new is None:

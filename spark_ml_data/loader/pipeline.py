@@ -162,7 +162,7 @@ class _Run:
                 self._spent.clear()
                 while len(self._begun) < most and not self._stop.is_set() and (first := self._ahead.pop()):
                     self._begin(first)
-                if steps := self._handed or next((steps for steps, _ in list(self._begun)), None):
+                if steps := self._handed or next((begun for begun, _ in list(self._begun)), []):
                     self._ahead.advance(steps[0].step.epoch, len(steps))
             except Exception as error:
                 self._failure = error

@@ -219,7 +219,7 @@ with pytest.raises(ValueError, match="on a cluster, make_converter needs a cache
     smd.make_converter(frame)
 # Each process has a working folder of its own, as each node has a disk of its own.
 with pytest.raises(ValueError, match="local to the driver"):
-    smd.make_converter(frame, cache_dir="/proc/self/cwd/caches")
+    smd.make_converter(frame, cache_dir="/proc/self/cwd/own")
 with pytest.raises(ValueError, match="local to the driver"):
     smd.write_dataset(frame, "/proc/self/cwd/table")
 assert not os.path.exists("table")
