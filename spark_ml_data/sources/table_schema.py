@@ -51,7 +51,8 @@ def settle(config: Config) -> Config:
 def holds_only_ids(config: Config, name: str) -> bool:
     """Whether all the values of a class with no names are numbers in the columns of tables."""
     origins = [source for source in config.sources if name in source_fields(source)]
-    columns = [source.table.opened.schema.field(source.table.columns[name]) for source in origins if source.table]
+    tables = [source.table for source in origins if source.table and name in source.table.columns]
+    columns = [table.opened.schema.field(table.columns[name]) for table in tables]
     return (
         config.fields[name].names is None
         and 0 < len(columns) == len(origins)

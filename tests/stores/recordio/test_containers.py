@@ -122,7 +122,7 @@ def uneven(tmp_path):
 
 def test_a_folder_a_glob_and_a_list_in_any_order_are_the_same_rows(uneven):
     listed = sorted(uneven.glob("part-*.rec*"), reverse=True)
-    for paths in (uneven, uneven / "part-*", f"file://{uneven.parent}/**/{uneven.name}/part-*", listed, listed * 2):
+    for paths in (uneven, uneven / "part-*", f"file://{uneven}/**/part-*", listed, listed * 2):
         assert read(paths) == numbered(0, 163)
 
 
