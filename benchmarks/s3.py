@@ -54,15 +54,21 @@ def delaying_proxy(port: int, delay: float) -> Iterator[int]:
 
 def latency(repeats: int) -> None:
     """The crops from S3, with 30 ms added to each request and with none."""
-    table, rates = stereo.table(), []
+    table, results = stereo.table(), []
     with tempfile.TemporaryDirectory(dir=DATA) as folder, s3_server(folder) as s3:
         pafs.copy_files(str(table), f"{s3.bucket}/stereo", destination_filesystem=s3.filesystem)
         for delay in (0, DELAY):
             with delaying_proxy(s3.port, delay) as port:
                 place = {"table": f"s3://{s3.bucket}/stereo", "storage_options": S3(port).storage_options}
-                rates.append(call("our_read.stereo", **place, crop=stereo.CROP, repeats=repeats)["rate"])
+                results.append(call("our_read.remote", **place, crop=stereo.CROP, repeats=repeats))
     rows = [
-        ["0 ms", f"{rates[0]:,.0f}", "", ""],
-        [f"{DELAY * 1000:.0f} ms", f"{rates[1]:,.0f}", *at_least(rates[1] / rates[0], 0.8)],
+        [
+            f"{delay * 1000:.0f} ms",
+            f"{result['opening']:.2f}",
+            f"{result['rate']:,.0f}",
+            *at_least(result["rate"] / results[0]["rate"], 0.8 if delay else None),
+        ]
+        for delay, result in zip((0, DELAY), results, strict=True)
     ]
-    show("The crops from S3, through a proxy", ["added to each request", "rows/s", "against none", "target"], rows)
+    header = ["added to each request", "s to open, once", "rows/s", "against none", "target"]
+    show("The crops from S3, through a proxy", header, rows)

@@ -1,17 +1,11 @@
 """A binary column's values, left where the store put them, so that each is copied once: into its batch."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.loader.layout import Form, Leaf
-
-UNLOCKED_COPY_BYTES = 64 << 10
-_unfilled_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
-    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
-)
 
 
 def is_blob(leaf: Leaf) -> bool:
@@ -58,13 +52,4 @@ class Blobs:
         self._buffers[rows] = None
 
     def take(self, positions: np.ndarray) -> list[bytes | None]:
-        return [None if view is None else _copied(view) for view in self.views(positions)]
-
-
-def _copied(view: memoryview) -> bytes:
-    if len(view) < UNLOCKED_COPY_BYTES:
-        return view.tobytes()
-    # Python's own copy holds the GIL. Its C API lets a new bytes object be filled before anyone else sees it.
-    copy = _unfilled_bytes(None, len(view))
-    ctypes.memmove(copy, pa.py_buffer(view).address, len(view))
-    return copy
+        return [None if view is None else view.tobytes() for view in self.views(positions)]
