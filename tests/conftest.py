@@ -7,14 +7,17 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 
 
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def samples():
     """The folder of public sample files, which only CI insists on."""
     default = Path(__file__).resolve().parents[2] / "shared" / "samples"
     folder = Path(os.environ.get("SPARK_ML_DATA_SAMPLES", default)).resolve()
     if not folder.is_dir():
-        reason = f"no sample files at {folder}; set SPARK_ML_DATA_SAMPLES"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        lacking(f"no sample files at {folder}; set SPARK_ML_DATA_SAMPLES")
     return folder
 
 
@@ -24,8 +27,7 @@ def s3(tmp_path_factory):
     from tests.s3_server import find_weed, s3_server
 
     if find_weed() is None:
-        reason = "no SeaweedFS; run `python build.py test` with micromamba installed, or set SPARK_ML_DATA_WEED"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        lacking("no SeaweedFS; run `python build.py test` with micromamba installed, or set SPARK_ML_DATA_WEED")
     with s3_server(tmp_path_factory.mktemp("s3")) as server:
         yield server
 
@@ -36,7 +38,6 @@ def cassandra(tmp_path_factory):
     from tests.cassandra_server import cassandra_server, find_jars
 
     if find_jars() is None:
-        reason = "no Cassandra; run `python build.py test` with Maven installed, or set SPARK_ML_DATA_CASSANDRA_JARS"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        lacking("no Cassandra; run `python build.py test` with Maven installed, or set SPARK_ML_DATA_CASSANDRA_JARS")
     with cassandra_server(tmp_path_factory.mktemp("cassandra")) as server:
         yield server

@@ -96,14 +96,19 @@ def _check_image_shape(shape: tuple[int, ...]) -> None:
     check_size(shape[0], shape[1])
 
 
-def _npy_values(data: memoryview, check_shape: Callable[[tuple[int, ...]], None]) -> np.ndarray:
-    stream = io.BytesIO(data[: _MAX_HEADER_BYTES + 12])
+def read_npy_header(stream: io.BytesIO) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether it is in Fortran's order, and the dtype. Leaves `stream` at the values."""
     npy = np.lib.format
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran, dtype = read_header(stream)
+        return read_header(stream)
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
         raise damaged(".npy file", error) from error
+
+
+def _npy_values(data: memoryview, check_shape: Callable[[tuple[int, ...]], None]) -> np.ndarray:
+    stream = io.BytesIO(data[: _MAX_HEADER_BYTES + 12])
+    shape, fortran, dtype = read_npy_header(stream)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded. Save a plain numeric array.")
     if dtype.kind not in "buif" or dtype.itemsize > 8:

@@ -3,7 +3,6 @@
 import functools
 import io
 import math
-import tokenize
 import zipfile
 import zlib
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from spark_ml_data.schema import jpeg, png
+from spark_ml_data.schema.files import read_npy_header
 from spark_ml_data.schema.limits import check_size, damaged
 from spark_ml_data.stores.petastorm.metadata import CodecName
 
@@ -79,12 +79,7 @@ def _decode_npy(data: memoryview) -> np.ndarray:
 # Parsing a header takes longer than copying a small array, and a column has few different ones.
 @functools.lru_cache(maxsize=1024)
 def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
-    stream, npy = io.BytesIO(header), np.lib.format
-    try:
-        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran, dtype = read(stream)
-    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
-        raise damaged(".npy file", error) from error
+    shape, fortran, dtype = read_npy_header(io.BytesIO(header))
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which are never loaded. Save a plain array.")
     return shape, fortran, dtype
