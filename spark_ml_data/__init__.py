@@ -1,12 +1,10 @@
 """From Spark to distributed training: one table, and a loader over each rank's own shard."""
 
-from spark_ml_data.converter import Converter, open_dataset, union
+from spark_ml_data.converter import Converter, union
 from spark_ml_data.etl.api import ingest, make_converter, read_sources, write_dataset
 from spark_ml_data.etl.cassandra import write_cassandra
 from spark_ml_data.etl.recordio import write_recordio
-from spark_ml_data.stores.cassandra.opening import open_cassandra
-from spark_ml_data.stores.files import open_files
-from spark_ml_data.stores.recordio.opening import open_recordio
+from spark_ml_data.opening import open_cassandra, open_dataset, open_files, open_recordio
 
 __all__ = [
     "Converter",

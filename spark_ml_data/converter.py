@@ -1,7 +1,6 @@
 """Converter: a dataset, or a view of one, that hands out loaders."""
 
 import html
-import os
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -10,21 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs as pafs
 
-from spark_ml_data.schema.declared import parse_fields
 from spark_ml_data.schema.fields import Kind, field_of
 from spark_ml_data.stores import subsets
 from spark_ml_data.stores.base import Store, rows_by_source
 from spark_ml_data.stores.caches import delete_cache
 from spark_ml_data.stores.classes import fields_in
 from spark_ml_data.stores.listing import kind_of
-from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.opening import open_store
+from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.union import Union
+from spark_ml_data.text import printable
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from spark_ml_data.loader.loader import Loader
+    from spark_ml_data.frameworks.loader import Loader
 
 _SOURCES_SHOWN = 20
 
@@ -77,7 +75,7 @@ class Converter:
 
     def dataloader(self, batch_size: int, **options: Any) -> "Loader":
         """A loader over this rank's shard. `Loader` describes the options."""
-        from spark_ml_data.loader.loader import Loader
+        from spark_ml_data.frameworks.loader import Loader
 
         return Loader(self._store, batch_size, **options)
 
@@ -122,9 +120,7 @@ class Converter:
     def __repr__(self) -> str:
         sources = [f"{name}: {rows:,}" for name, rows in self.sources.items()]
         shown = ", ".join(sources[:_SOURCES_SHOWN] + ["..."] * (len(sources) > _SOURCES_SHOWN))
-        text = f"<Converter {self.url}: {len(self):,} rows, {len(self.schema)} columns, sources {{{shown}}}>"
-        # A terminal obeys the control characters in a source's name.
-        return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+        return printable(f"<Converter {self.url}: {len(self):,} rows, {len(self.schema)} columns, sources {{{shown}}}>")
 
     def _repr_html_(self) -> str:
         sources = [(name, f"{rows:,}") for name, rows in self.sources.items()]
@@ -153,28 +149,6 @@ def _html_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
     return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
-
-
-def open_dataset(
-    url: str | os.PathLike[str] | Location,
-    *,
-    version: int | None = None,
-    source_column: str | None = None,
-    fields: Mapping[str, Any] | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Converter:
-    """Opens Parquet or Delta in place, with no Spark.
-
-    `version` is a Delta version, by default the latest. `source_column` holds each row's source. `fields` declares
-    kinds, as in `{"content": {"kind": "image"}}`. `storage_options` go to the object store's client.
-    """
-    if isinstance(url, list | tuple):
-        raise TypeError(
-            f"open_dataset takes one path, not a {type(url).__name__}. Open each, and join them with union."
-        )
-    location = locate(url, storage_options)
-    declared = parse_fields(fields, where="fields") if fields else {}
-    return Converter(open_store(location, version=version, source_column=source_column, fields=declared), location)
 
 
 def union(converters: Iterable[Converter] | Mapping[str, Converter]) -> Converter:

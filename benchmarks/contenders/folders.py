@@ -14,7 +14,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.contenders.timing import Batch, layout, race
-from spark_ml_data.stores.files import open_files
+from spark_ml_data import open_files
 
 BATCH_SIZE = 64
 

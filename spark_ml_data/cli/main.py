@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from spark_ml_data.cli import cache, cassandra, ingest, init, inspect, preview, verify, write_recordio
-from spark_ml_data.etl.summary import printable
+from spark_ml_data.text import printable
 
 _COMMANDS = {
     "init": (init, "draft a config by recognising the datasets in a folder"),

@@ -5,9 +5,9 @@ import json
 import sys
 
 from spark_ml_data.cli import dataset
-from spark_ml_data.etl.summary import counted, printable
-from spark_ml_data.frameworks.ranks import Ranks
+from spark_ml_data.loader.ranks import Ranks
 from spark_ml_data.reports.verification import Damage, verify
+from spark_ml_data.text import counted, printable
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:

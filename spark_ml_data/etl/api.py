@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from spark_ml_data.converter import Converter, open_dataset
+from spark_ml_data.converter import Converter
+from spark_ml_data.opening import open_dataset
 from spark_ml_data.schema.declared import parse_fields
 from spark_ml_data.stores.locations import Location, locate
 

@@ -10,13 +10,14 @@ from collections.abc import Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
-from spark_ml_data.converter import Converter, open_dataset
+from spark_ml_data.converter import Converter
 from spark_ml_data.etl import cache_folder
 from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.plans import fingerprint, rows_digest
 from spark_ml_data.etl.settings import as_spark_sees, is_local, setting
 from spark_ml_data.etl.sharing import SHARED
 from spark_ml_data.etl.writing import write_frame
+from spark_ml_data.opening import open_dataset
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.caches import cache_details, mark_cache
 from spark_ml_data.stores.listing import entries

@@ -13,10 +13,10 @@ import pyarrow as pa
 from spark_ml_data.converter import Converter
 from spark_ml_data.etl.api import MODES
 from spark_ml_data.etl.failures import reported, unwrapped
+from spark_ml_data.opening import open_cassandra
 from spark_ml_data.schema.declared import one_of, parse_fields
 from spark_ml_data.schema.facts import merge_fields
 from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Field, Kind, field_of
-from spark_ml_data.stores.cassandra.opening import open_cassandra
 from spark_ml_data.stores.cassandra.record import KEY
 from spark_ml_data.stores.cassandra.settings import parse_settings
 from spark_ml_data.stores.cassandra.tables import Name, parse_name

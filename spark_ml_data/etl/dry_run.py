@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from spark_ml_data.etl import summary
-from spark_ml_data.etl.summary import Count, byte_count, counted
+from spark_ml_data.etl.summary import Count
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.reading import read_sample
 from spark_ml_data.sources.samples import Listed, classes_in, list_source
 from spark_ml_data.sources.table_reading import BlockReader, repeated_id, table_rows
 from spark_ml_data.sources.table_schema import settle
+from spark_ml_data.text import byte_count, columns, counted, printable, share
 
 T = TypeVar("T")
 _TRIED = 16
@@ -56,7 +57,7 @@ def dry_run(config: Config, *, skip: bool) -> None:
     for name, counts in classes.items():
         notes += summary.class_notes(name, config.fields[name], counts)
     notes.append(f"Nothing was written. Sizes are from up to {_TRIED} samples of each source; no others were decoded.")
-    print("\n".join([summary.columns(table), *map(summary.printable, notes)]), flush=True)
+    print("\n".join([columns(table), *map(printable, notes)]), flush=True)
     if not rows or (gaps and not skip):
         remedy = "Close them, or leave those samples out with --on-error skip." if rows else "No sample is left."
         raise ValueError(f"the ingest would fail, with {counted(gaps, 'gap')}. {remedy}")
@@ -101,7 +102,7 @@ def _look_at_files(config: Config, source: Source, tried: Tally, classes: dict[s
         for name in sample.values.keys() & config.fields.keys():
             present[name] += 1
             classes[name].update(classes_in(config.fields[name].kind, sample.values[name]))
-    look.present = {name: summary.share(count, len(samples)) for name, count in present.items()}
+    look.present = {name: share(count, len(samples)) for name, count in present.items()}
 
     extras = [stray.message for stray in listing.strays if stray.is_allowed]
     first_unpaired = min((item.path for item in listing.unpaired), default=None)
@@ -149,7 +150,7 @@ def _look_at_table(config: Config, source: Source, tried: Tally) -> _Look:
     count = tried.rows[source.name]
     look.expected = max(0, look.nbytes + (_stored(tried, source) - before) * look.rows / max(count, 1))
     look.rows -= len(look.gaps)
-    look.present = {name: "~" + summary.share(seen.count, count) for name, seen in tried.seen[source.name].items()}
+    look.present = {name: "~" + share(seen.count, count) for name, seen in tried.seen[source.name].items()}
     renamed = [name if name == own else f"{name} (from {own})" for name, own in source.table.columns.items()]
     look.notes.append(f"{source.name}: ids from {', '.join(source.table.key or ['positions'])}; {', '.join(renamed)}.")
     return look

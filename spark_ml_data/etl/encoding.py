@@ -11,9 +11,9 @@ import pyarrow as pa
 from spark_ml_data.etl.failures import reported
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.tasks import REPORT, ROWS_PER_BATCH, Batches, Item, rows_of
+from spark_ml_data.schema.arrays import to_arrow
 from spark_ml_data.schema.cells import checksum
 from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Kind, checksum_column
-from spark_ml_data.sources.arrays import to_arrow
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.encodings import Encoded
 from spark_ml_data.sources.reading import read_sample, row_values

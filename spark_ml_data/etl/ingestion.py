@@ -12,18 +12,19 @@ from pyspark.sql import functions as F
 from spark_ml_data.etl import layout, samples
 from spark_ml_data.etl.progress import showing_progress
 from spark_ml_data.etl.settings import as_spark_sees, overridden, setting
-from spark_ml_data.etl.summary import Count, byte_count, summarise
+from spark_ml_data.etl.summary import Count, summarise
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
 from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.schema.arrays import array_type, axes_and_dtype
 from spark_ml_data.schema.facts import with_names
 from spark_ml_data.schema.fields import Kind
 from spark_ml_data.schema.pixels import declares
-from spark_ml_data.sources.arrays import array_type, axes_and_dtype
 from spark_ml_data.sources.config import Config
 from spark_ml_data.sources.listing import why_nothing_matches
 from spark_ml_data.sources.table_schema import holds_only_ids, settle, table_schema
 from spark_ml_data.stores.locations import Location
+from spark_ml_data.text import byte_count
 
 _SKIPPED_LISTED = 100_000
 _LAZY_PARTITIONS = 200

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from spark_ml_data.frameworks.ranks import Ranks
+from spark_ml_data.loader.ranks import Ranks
 
 CGROUP = Path("/sys/fs/cgroup")
 

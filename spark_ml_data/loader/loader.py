@@ -5,15 +5,15 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from spark_ml_data.frameworks.ranks import Ranks, find_ranks
 from spark_ml_data.loader import state as states
 from spark_ml_data.loader.helper import Helper
 from spark_ml_data.loader.layout import Layout
 from spark_ml_data.loader.options import LoaderOptions
 from spark_ml_data.loader.pipeline import Job, Made, Pipeline
+from spark_ml_data.loader.ranks import Ranks, find_ranks
 from spark_ml_data.loader.room import begin_filling, check_room
 from spark_ml_data.loader.stats import Stats, Sums, summarise
 from spark_ml_data.loader.tally import Tally
@@ -105,18 +105,6 @@ class Loader:
             cache=self._options.cache,
             helper=self._options.helper_process,
         )
-
-    def as_tf_dataset(self, strategy: Any = None) -> Any:
-        """These batches as a `tf.data.Dataset`, or distributed under a strategy. See docs/recipes.md."""
-        from spark_ml_data.frameworks.tensorflow import as_tf_dataset
-
-        return as_tf_dataset(self, strategy)
-
-    def as_dali_source(self, columns: Sequence[str], decode: bool = False) -> Any:
-        """These batches as a source for DALI's `fn.external_source`. See docs/dali.md."""
-        from spark_ml_data.frameworks.dali import as_dali_source
-
-        return as_dali_source(self, columns, decode=decode)
 
     def close(self) -> None:
         """Ends the threads and frees the rows in memory. A new loop would start them again."""
@@ -278,7 +266,7 @@ def _close_if_own(feed: Feed, pid: int) -> None:
 def _target(job: Job, layout: Layout) -> Target:
     if job.options.framework == "numpy":
         return Target()
-    from spark_ml_data.frameworks.torch import TorchTarget, find_device
+    from spark_ml_data.loader.torch_target import TorchTarget, find_device
 
     device = find_device(job.options.device, job.ranks)
     return TorchTarget(device, resident=job.options.cache == "device", dtypes=layout.dtypes, floats=layout.float_dtype)

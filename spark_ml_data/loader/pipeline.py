@@ -6,13 +6,13 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
-from spark_ml_data.frameworks.ranks import Ranks
 from spark_ml_data.loader import bundle, host
 from spark_ml_data.loader.assemble import Assembled, Assembler, Assembly
 from spark_ml_data.loader.caches import DiskShelf, MemoryShelf, cached_read, direct_read
 from spark_ml_data.loader.held import HeldRows, Holder
 from spark_ml_data.loader.layout import Layout
 from spark_ml_data.loader.options import LoaderOptions
+from spark_ml_data.loader.ranks import Ranks
 from spark_ml_data.loader.readahead import Planned, ReadAhead
 from spark_ml_data.loader.shard import Shard
 from spark_ml_data.loader.stats import Meter, Sums

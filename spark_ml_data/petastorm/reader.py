@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from spark_ml_data.frameworks.ranks import find_ranks
 from spark_ml_data.loader import host
 from spark_ml_data.loader.caches import DiskShelf, cached_read, direct_read
 from spark_ml_data.loader.held import piece_bytes
+from spark_ml_data.loader.ranks import find_ranks
 from spark_ml_data.loader.shard import Shard
 from spark_ml_data.loader.stats import Meter
 from spark_ml_data.order import random

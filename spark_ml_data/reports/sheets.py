@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from PIL import Image, ImageDraw
 
-from spark_ml_data.etl.summary import counted
 from spark_ml_data.reports.cells import field_columns
 from spark_ml_data.reports.painting import class_colour, drawable, font
 from spark_ml_data.reports.samples import Sample, samples_of
 from spark_ml_data.schema.declared import is_integer
 from spark_ml_data.stores.base import Store, rows_by_source
+from spark_ml_data.text import counted
 
 MAX_SOURCES = 20
 

@@ -1,18 +1,18 @@
 """The keys of a config that say how a file stores its values, and the cell that a file becomes."""
 
 import dataclasses
-import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from spark_ml_data.schema import container, files, png
-from spark_ml_data.schema.conversion import COLOURS, Conversion, converted
+from spark_ml_data.schema.conversion import COLOURS, converted
 from spark_ml_data.schema.declared import is_integer, one_of
+from spark_ml_data.schema.encoding import Calibration, Encoding
 from spark_ml_data.schema.fields import Codec, Field, Kind
 from spark_ml_data.schema.pixels import check_fits, declares, field_pixels, file_values, is_grey, needed_dtype
 
@@ -26,43 +26,6 @@ _KEYS_OF_KIND = {
 ENCODING_KEYS = frozenset(key for keys in _KEYS_OF_KIND.values() for key in keys)
 _RGB = re.compile(r"\(?\s*([0-9]{1,3})\s*,\s*([0-9]{1,3})\s*,\s*([0-9]{1,3})\s*\)?")
 _HEX = re.compile(r"#[0-9A-Fa-f]{6}")
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Where `from_depth` is written down: in a JSON file beside each depth file."""
-
-    file: str
-    key: str
-    """Of the focal length, with a dot between levels."""
-    baseline: float
-
-    def from_depth(self, data: bytes) -> float:
-        try:
-            value = json.loads(data)
-            for part in self.key.split("."):
-                value = value[int(part) if isinstance(value, list) else part]
-            return _parse_number("from_depth", _number(self.key, value) * self.baseline)
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise ValueError(
-                f"{self.file} beside it is not JSON with a focal length at {self.key}. "
-                "Restore that file, or give `from_depth` as a number."
-            ) from None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Encoding(Conversion):
-    calibration: Calibration | None = None
-
-    def settled(self, read_beside: Callable[[str], bytes]) -> "Encoding":
-        """The encoding of one file. `read_beside` reads another file of its folder, by name."""
-        if self.calibration is None:
-            return self
-        try:
-            data = read_beside(self.calibration.file)
-        except (ValueError, FileNotFoundError):
-            data = b""
-        return dataclasses.replace(self, from_depth=self.calibration.from_depth(data), calibration=None)
 
 
 @dataclass

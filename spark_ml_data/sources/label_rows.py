@@ -12,8 +12,8 @@ from spark_ml_data.sources.config import Source
 from spark_ml_data.sources.label_config import Labels
 from spark_ml_data.sources.options import Column
 from spark_ml_data.sources.patterns import normal
-from spark_ml_data.sources.reading import read_file
 from spark_ml_data.sources.records import as_text, parse_json, read_records
+from spark_ml_data.stores.files.reading import read_file
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _WHOLE = re.compile(r"([-+]?\d{1,19})(\.0{0,2})?", re.ASCII)

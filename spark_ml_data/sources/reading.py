@@ -9,24 +9,16 @@ from typing import Any
 import numpy as np
 
 from spark_ml_data.schema import files, jpeg, png
+from spark_ml_data.schema.arrays import fitted, read_array
 from spark_ml_data.schema.fields import PIXEL_KINDS, Kind
-from spark_ml_data.sources.arrays import fitted, read_array
 from spark_ml_data.sources.boxes import Drawn, upright
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.encodings import Encoded, encode_file
 from spark_ml_data.sources.pairing import SKIP_REMEDY
+from spark_ml_data.stores.files.reading import read_file
 from spark_ml_data.stores.locations import Location
 
-MAX_FILE_BYTES = 1 << 30
 _HEAD_BYTES = 1 << 16
-
-
-def read_file(file: Location, limit: int | None = None) -> bytes:
-    """All of it, or its first `limit` bytes."""
-    with file.filesystem.open_input_file(file.path) as stream:
-        if stream.size() > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file. Split it.")
-        return stream.read(limit and min(limit, stream.size()))
 
 
 @contextlib.contextmanager

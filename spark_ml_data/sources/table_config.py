@@ -61,8 +61,6 @@ def parse_table(options: Mapping[str, Any], fields: Mapping[str, Field], folder:
 
 
 def _origin(options: Mapping[str, Any], folder: str | None, where: str) -> dict[str, Any]:
-    from spark_ml_data.converter import Converter
-
     if "recordio" in options:
         paths = options["recordio"] if isinstance(options["recordio"], list | tuple) else [options["recordio"]]
         given = {key: options[key] for key in _RECORDIO_KEYS if options.get(key) is not None}
@@ -72,8 +70,9 @@ def _origin(options: Mapping[str, Any], folder: str | None, where: str) -> dict[
             "options": given | ({"names": texts(given["names"], f"{where}: names")} if "names" in given else {}),
         }
     table, version = options["table"], options.get("version")
-    if version is not None and (isinstance(table, Converter) or not is_integer(version)):
+    store = getattr(table, "_store", None)  # A converter's, whose class is in a layer above.
+    if version is not None and (isinstance(store, Store) or not is_integer(version)):
         raise ValueError(f"{where}: version is {version!r}. Give a whole number, and the path of a Delta table.")
-    if isinstance(table, Converter):
-        return {"store": table._store}
+    if isinstance(store, Store):
+        return {"store": store}
     return {"locations": (locate(url_from(folder, table, f"{where}: table")),), "options": {"version": version}}

@@ -13,6 +13,7 @@ from spark_ml_data.sources.table_config import Table
 from spark_ml_data.stores.base import Store
 from spark_ml_data.stores.columns import is_list, plain, unify
 from spark_ml_data.stores.opening import open_store
+from spark_ml_data.stores.recordio.opening import open_recordio_store
 
 # For each type that Spark lacks, one that holds its values.
 _SPARK_TYPES = {
@@ -61,8 +62,6 @@ def with_open_tables(config: Config, plain_types: Mapping[str, pa.DataType]) -> 
 
 def _open(table: Table, fields: Mapping[str, Field]) -> Store:
     if table.is_recordio:
-        from spark_ml_data.stores.recordio.opening import open_recordio_store
-
         # Paddle keeps a file as a tensor of bytes and a class as a tensor of one number. Only their kinds say so.
         kinds = {table.columns.get(name, name): field for name, field in fields.items() if field.kind in _AS_TENSORS}
         declared = {name: kinds[name] for name in table.options.get("names", ()) if name in kinds}

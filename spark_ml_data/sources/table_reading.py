@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_ml_data.schema import container
+from spark_ml_data.schema.arrays import axes_and_dtype, exactly, fitted
 from spark_ml_data.schema.cells import checksum, open_cell, probe
 from spark_ml_data.schema.fields import BOXES_TYPE, Codec, Field, Kind, checksum_column, field_of
 from spark_ml_data.schema.limits import damaged
 from spark_ml_data.schema.pixels import declares
-from spark_ml_data.sources.arrays import axes_and_dtype, exactly, fitted
 from spark_ml_data.sources.boxes import Drawn, checked_box, upright
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.encodings import Encoded, Encoding, encode_file

@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from spark_ml_data.schema.arrays import array_type, axes_and_dtype
 from spark_ml_data.schema.facts import with_seen
 from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
 from spark_ml_data.schema.files import decode_array
-from spark_ml_data.sources.arrays import array_type, axes_and_dtype
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.listing import some_matches
-from spark_ml_data.sources.reading import read_file
 from spark_ml_data.sources.table_opening import with_open_tables
 from spark_ml_data.stores.columns import plain
+from spark_ml_data.stores.files.reading import read_file
 
 _TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 _PROBED_FILES = 8

@@ -3,8 +3,8 @@ import argparse
 import pytest
 import yaml
 
+from spark_ml_data import open_files
 from spark_ml_data.cli import init as command
-from spark_ml_data.stores.files import open_files
 from tests.sources.preset_folders import DATASETS, Dataset, pair
 
 

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from spark_ml_data.frameworks.ranks import Ranks, find_ranks
 from spark_ml_data.loader import host
+from spark_ml_data.loader.ranks import Ranks, find_ranks
 from tests.loader.tables import ids, numbers
 
 SRUN = {"SLURM_PROCID": 5, "SLURM_NTASKS": 8, "SLURM_STEP_NUM_TASKS": 8}

@@ -8,11 +8,11 @@ import pytest
 import yaml
 from PIL import Image
 
+from spark_ml_data import open_files
 from spark_ml_data.schema.fields import field_of
 from spark_ml_data.sources.config import load_config
 from spark_ml_data.sources.presets import expand_presets
 from spark_ml_data.sources.presets.catalogue import catalogue
-from spark_ml_data.stores.files import open_files
 from tests.sources.preset_folders import DATASETS, KITTI, LEFT, NOCC, RIGHT, Dataset, pair, u8, u16, write
 
 pytestmark = pytest.mark.filterwarnings("error")

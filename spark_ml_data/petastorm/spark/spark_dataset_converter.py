@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow.fs as pafs
 
-from spark_ml_data.converter import Converter, open_dataset
+from spark_ml_data.converter import Converter
 from spark_ml_data.etl.api import make_converter
-from spark_ml_data.frameworks.ranks import find_ranks
+from spark_ml_data.loader.ranks import find_ranks
+from spark_ml_data.opening import open_dataset
 from spark_ml_data.order.options import whole_number
 from spark_ml_data.petastorm import _batches
 from spark_ml_data.petastorm._dataset import OWNER_KEY, data_files

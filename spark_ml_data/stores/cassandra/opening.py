@@ -1,4 +1,4 @@
-"""`open_cassandra`: from a table's name to a store."""
+"""From a table's name to a store."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_ml_data.converter import Converter
+from spark_ml_data.schema.arrays import array_type
 from spark_ml_data.schema.declared import parse_fields
 from spark_ml_data.schema.fields import Field, Kind
 from spark_ml_data.schema.files import decode_array
-from spark_ml_data.sources.arrays import array_type
 from spark_ml_data.stores.base import Store
 from spark_ml_data.stores.cassandra import listing
 from spark_ml_data.stores.cassandra.listing import KEYS
@@ -33,24 +32,18 @@ _SAMPLED_SOURCES = 8
 _ROWS_AT_ONCE = 1 << 14
 
 
-def open_cassandra(
+def open_cassandra_store(
     table: str,
     hosts: str | Iterable[str],
+    connection: Mapping[str, Any],
     *,
-    fields: Mapping[str, Any] | None = None,
-    id_column: str = "id",
-    metadata_table: str | None = None,
-    source_column: str | None = None,
-    ids: Iterable[Any] | None = None,
-    id_file: str | os.PathLike[str] | None = None,
-    **connection: Any,
-) -> Converter:
-    """Opens the table `keyspace.name`, whose rows are then fetched by id, many at a time.
-
-    The rows are those of `metadata_table`, whose columns can be filtered on at no cost, or just `ids`. The list is
-    saved in `id_file`, and taken from there once it exists. docs/cassandra.md describes the options of `connection`,
-    such as `port`, `username`, `password`, `tls` and `ca_file`.
-    """
+    fields: Mapping[str, Any] | None,
+    id_column: str,
+    metadata_table: str | None,
+    source_column: str | None,
+    ids: Iterable[Any] | None,
+    id_file: str | os.PathLike[str] | None,
+) -> Store:
     from spark_ml_data.stores.cassandra.client import Client
 
     name = parse_name("table", table)
@@ -61,7 +54,7 @@ def open_cassandra(
     client = Client(parse_settings(hosts, connection))
     try:
         data, listed = _listed(client, find_table(client, name, id_column), metadata, ids, id_file)
-        return Converter(_store(client, data, listed, declared, source_column))
+        return _store(client, data, listed, declared, source_column)
     except BaseException:
         client.close()
         raise

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_ml_data.schema import arrays
 from spark_ml_data.schema.fields import Field, Kind
-from spark_ml_data.sources import arrays
 from spark_ml_data.stores.columns import conform, is_list
 
 _ARROW = {

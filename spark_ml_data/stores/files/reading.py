@@ -14,13 +14,22 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 import xxhash
 
+from spark_ml_data.schema.arrays import read_array, to_arrow
 from spark_ml_data.schema.conversion import deferred_header
+from spark_ml_data.schema.encoding import Encoding
 from spark_ml_data.schema.fields import Field
-from spark_ml_data.sources.arrays import read_array, to_arrow
-from spark_ml_data.sources.encodings import Encoding
-from spark_ml_data.sources.reading import MAX_FILE_BYTES, read_file
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.retries import in_parallel, retried
+
+MAX_FILE_BYTES = 1 << 30
+
+
+def read_file(file: Location, limit: int | None = None) -> bytes:
+    """All of it, or its first `limit` bytes."""
+    with file.filesystem.open_input_file(file.path) as stream:
+        if stream.size() > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file. Split it.")
+        return stream.read(limit and min(limit, stream.size()))
 
 
 class _Npy(NamedTuple):

@@ -70,7 +70,7 @@ def survey(column: FieldFiles, declared: Field, paths: Mapping[int, str]) -> See
         warnings.warn(
             f"source {column.source!r}, field {column.name!r}: in {len(seen.shapes)} of its files, these values have "
             f"no class and are ignored: {counts}. Add them to `classes`, as `ignore` if that is meant.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return seen
 

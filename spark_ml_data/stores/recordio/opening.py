@@ -1,4 +1,4 @@
-"""From paths to a converter over RecordIO files."""
+"""From paths to a store over RecordIO files."""
 
 import os
 import re
@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spark_ml_data.converter import Converter
-from spark_ml_data.schema.declared import is_integer, one_of, parse_fields
+from spark_ml_data.schema.declared import is_integer, one_of
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.base import Blocks, Store, fingerprint_of
 from spark_ml_data.stores.recordio.files import Path, RecordFile, find_files, parent_of
@@ -23,33 +22,6 @@ from spark_ml_data.stores.survey import surveyed
 
 PAYLOADS = ("bytes", "image", "tensors")
 _SAMPLED_BLOCKS = 3
-
-
-def open_recordio(
-    paths: Path | Sequence[Path],
-    *,
-    payload: str = "bytes",
-    names: Sequence[str] | None = None,
-    fields: Mapping[str, Any] | None = None,
-    rows_per_record: int | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Converter:
-    """Opens Paddle's or MXNet's RecordIO in place: a file, a folder, a glob, or a list of those.
-
-    The `payload` "bytes" gives the column `record`. "image" gives MXNet's `image`, `label` and `id`. "tensors" gives a
-    column for each of `names`, and a row for each sample of Paddle's mini-batches. Those are counted by reading the
-    files once, unless `rows_per_record` promises how many every record has. `fields` declares kinds.
-    """
-    declared = parse_fields(fields, where="fields") if fields else {}
-    store = open_recordio_store(
-        paths,
-        payload=payload,
-        names=names,
-        fields=declared,
-        rows_per_record=rows_per_record,
-        storage_options=storage_options,
-    )
-    return Converter(store)
 
 
 def open_recordio_store(

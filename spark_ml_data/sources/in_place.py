@@ -1,4 +1,4 @@
-"""open_files: list a config's sources, and settle the schema that ingest would give them."""
+"""A config's folders as a store: list the sources, and settle the schema that ingest would give them."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,12 +9,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from spark_ml_data.converter import Converter
-from spark_ml_data.etl.summary import counted, printable
+from spark_ml_data.schema.arrays import axes_and_dtype, to_arrow
 from spark_ml_data.schema.declared import one_of, parse_fields
 from spark_ml_data.schema.facts import with_names, with_seen
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, checksum_column, with_field
-from spark_ml_data.sources.arrays import axes_and_dtype, to_arrow
 from spark_ml_data.sources.config import Config, ConfigLike, Source, load_config
 from spark_ml_data.sources.samples import Listing, list_source
 from spark_ml_data.sources.table_schema import settle, table_schema
@@ -23,22 +21,14 @@ from spark_ml_data.stores.files.reading import FieldFiles
 from spark_ml_data.stores.files.store import FileStore, Listed
 from spark_ml_data.stores.files.survey import MOST_FILES, Seen, survey
 from spark_ml_data.stores.locations import locate
+from spark_ml_data.text import counted, printable
 
 _SPARK_HASH_SEED = 42
 
 
-def open_files(
-    config: ConfigLike,
-    *,
-    sources: str | Sequence[str] | None = None,
-    fields: Mapping[str, Any] | None = None,
-    on_error: str = "raise",
-) -> Converter:
-    """A config's folders as a dataset, with no Spark and nothing converted. It has the rows that ingest would write.
-
-    `sources` picks some of the config's. `fields` adds a `dtype`, a `shape` or `ragged` to the config's fields.
-    `on_error="skip"` leaves out the samples that lack a file or a label, with a warning.
-    """
+def open_file_store(
+    config: ConfigLike, *, sources: str | Sequence[str] | None, fields: Mapping[str, Any] | None, on_error: str
+) -> FileStore:
     skip = one_of("on_error", on_error, ("raise", "skip")) == "skip"
     loaded = load_config(config).only(sources)
     for source in loaded.sources:
@@ -56,7 +46,7 @@ def open_files(
     for source in settled.sources:
         listing = list_source(settled, source, skip=skip)
         for note in _left_out(settled, source, listing):
-            warnings.warn(printable(note), stacklevel=2)
+            warnings.warn(printable(note), stacklevel=3)
         if listing.samples:
             listed.append(_listed(settled, source, listing, schema))
             parts += [_identity(listed[-1]), *_add_facts(facts, listed[-1], listing)]
@@ -70,7 +60,7 @@ def open_files(
         columns.append(with_field(column, facts[column.name]) if column.name in facts else column)
     url = ", ".join(one.root.url for one in listed) if isinstance(config, Mapping) else locate(config).url
     fingerprint = fingerprint_of(*parts, *(field.to_metadata() for field in facts.values()))
-    return Converter(FileStore(url, pa.schema(columns), listed, fingerprint))
+    return FileStore(url, pa.schema(columns), listed, fingerprint)
 
 
 def _left_out(config: Config, source: Source, listing: Listing) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spark_ml_data.frameworks.ranks import Ranks
+from spark_ml_data.loader.ranks import Ranks
 from spark_ml_data.loader.target import Memory, Target
 
 try:
