@@ -1,4 +1,15 @@
-"""The presets in this folder's YAML files, and which of a preset's layouts a root has."""
+"""The presets in this folder's YAML files, and which of a preset's layouts a root has.
+
+A new one also needs its folders in tests/sources/preset_folders.py and a row in docs/presets.md. Its keys:
+
+title    the dataset's name.
+files, tags, first
+         as in a source. An `optional` file is dropped where the root has none. In `classes`, a list means the first
+         name that the field has.
+fields   options of its fields. One that `_KINDS` does not name is a mask, unless it says otherwise.
+under    the folders above all its patterns. The root may be any of them.
+layouts  other arrangements, as changes to `under` and `files`. The first whose required files are there is taken.
+"""
 
 import dataclasses
 import functools

@@ -1,5 +1,5 @@
 # Street scenes. Those with class masks share the 19 classes of the Cityscapes benchmark.
-# docs/presets.md describes the keys. Of a list of classes, the first that the field names is taken.
+# catalogue.py describes the keys. Of a list of classes, the first that the field names is taken.
 
 cityscapes:
   title: Cityscapes
