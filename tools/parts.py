@@ -13,7 +13,6 @@ from tools.shell import PYTHON, ROOT, VENV, evaluate, run, say
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 CONSTRAINTS = ROOT / "tools" / "constraints.txt"
-PETASTORM_REQUIREMENTS = ROOT / "tools" / "petastorm.txt"
 PETASTORM_ENV = VENV / "petastorm"
 
 
@@ -87,13 +86,19 @@ def _install_horovod() -> None:
     _pip(wheel)
 
 
-def _install_petastorm() -> None:
-    venv.create(PETASTORM_ENV, with_pip=True, symlinks=True, clear=True)
-    python = PETASTORM_ENV / "bin" / "python"
-    run(python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r", PETASTORM_REQUIREMENTS)
-    # Its own pyarrow, NumPy and Spark come first on the path, and it borrows our torch instead of 5 GB more.
-    site = "import sysconfig; print(sysconfig.get_path('purelib'))"
-    Path(evaluate(site, python), "borrowed.pth").write_text(evaluate(site) + "\n")
+def _environment(name: str) -> Part:
+    """.venv/NAME, with what tools/NAME.txt lists. That comes first on its path, and it borrows the rest from .venv/."""
+    requirements, python = ROOT / "tools" / f"{name}.txt", VENV / name / "bin" / "python"
+
+    def install() -> None:
+        venv.create(VENV / name, symlinks=True, clear=True)
+        pip = ("-m", "pip", "--python", python, "install", "--quiet", "--disable-pip-version-check")
+        run(PYTHON, *pip, "-r", requirements)
+        # Only now, or pip would take the borrowed packages for installed. A second torch would be 5 GB more.
+        site = "import sysconfig; print(sysconfig.get_path('purelib'))"
+        Path(evaluate(site, python), "borrowed.pth").write_text(f"import site; site.addsitedir({evaluate(site)!r})\n")
+
+    return Part(name=name, install=install, inputs=[requirements, sys.version, str(ROOT)])
 
 
 PACKAGE = _package("package", ["spark", "torch"])
@@ -105,7 +110,8 @@ HOROVOD = Part(
     inputs=[horovod_wheel.VERSION, CONSTRAINTS],
     needs=[system.COMPILER, system.MAKE, system.PYTHON_HEADERS],
 )
-PETASTORM = Part(name="petastorm", install=_install_petastorm, inputs=[PETASTORM_REQUIREMENTS, sys.version, str(ROOT)])
+PETASTORM = _environment("petastorm")
+OTHER_SPARKS = [_environment("spark-oldest"), _environment("spark-newest")]
 SEAWEEDFS = _conda("seaweedfs", "4.18")  # a real S3 server
 CASSANDRA = Part(
     name="cassandra",

@@ -73,7 +73,7 @@ def _write_frame(
 ) -> None:
     from pyspark.sql.pandas.types import to_arrow_schema
 
-    from spark_ml_data.etl.columns import storable
+    from spark_ml_data.etl.columns import nullable, storable
     from spark_ml_data.etl.kinds import carriers
     from spark_ml_data.etl.settings import overridden
     from spark_ml_data.etl.shipping import ship
@@ -95,7 +95,7 @@ def _write_frame(
         nonlocal schema
         # Newer releases of pyspark want a time zone. Older ones take none, and use UTC.
         zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
-        parts = to_arrow_schema(rows.schema.toNullable(), **cast(Any, zone))
+        parts = to_arrow_schema(nullable(rows.schema), **cast(Any, zone))
         schema = pa.schema((part.name, plain(part.type)) for part in parts)
         plan = target.prepare(schema, kinds, source_column=source_column, held=held)
         # mapInArrow would take a dot in a name for a struct's member.

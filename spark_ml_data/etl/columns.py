@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import TypeVar, cast
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -12,6 +13,7 @@ from spark_ml_data.schema.fields import METADATA_KEY, Field
 _IMAGE_PARTS = ["origin", "height", "width", "nChannels", "mode", "data"]
 _NUMBERS = (T.BooleanType, T.IntegralType, T.FloatType, T.DoubleType)
 _ASSUMED_ITEMS = 64
+_Type = TypeVar("_Type", bound=T.DataType)
 
 
 def quoted(name: str) -> str:
@@ -49,6 +51,20 @@ def leaves(schema: T.StructType, parent: Column | None = None) -> Iterator[tuple
             yield from ((f"{part.name}.{key}", *rest) for key, *rest in leaves(part.dataType, values))  # type: ignore[misc]
         else:
             yield part.name, values, part
+
+
+def nullable(type: _Type) -> _Type:
+    """With nulls allowed at every depth. Spark 3.5 has no `toNullable`."""
+    changed: T.DataType = type
+    if isinstance(type, T.StructType):
+        changed = T.StructType(
+            [T.StructField(part.name, nullable(part.dataType), True, part.metadata) for part in type]
+        )
+    elif isinstance(type, T.ArrayType):
+        changed = T.ArrayType(nullable(type.elementType))
+    elif isinstance(type, T.MapType):
+        changed = T.MapType(nullable(type.keyType), nullable(type.valueType))
+    return cast(_Type, changed)
 
 
 def assumed_bytes(type: T.DataType) -> int:
@@ -101,14 +117,15 @@ def _converted(values: Column, type: T.DataType) -> Column | None:
     """None where nothing has to change."""
     if isinstance(type, T.UserDefinedType):
         return F.when(values.isNotNull(), _from_user_type(values, type))
-    if isinstance(type, T.NullType | T.CalendarIntervalType):
+    if isinstance(type, T.NullType) or type.simpleString() == "interval":
         return values.cast("string")
     # Parquet would hold these numbers anyway, but Delta refuses the types.
     if isinstance(type, T.DayTimeIntervalType):
         return (values.cast("interval second").cast("decimal(20,6)") * 1_000_000).cast("long")
     if isinstance(type, T.YearMonthIntervalType):
         return values.cast("interval month").cast("int")
-    if isinstance(type, T.VariantType):
+    # By name, as Spark 3.5 has no class for it.
+    if type.typeName() == "variant":
         return F.to_json(values)
     if isinstance(type, T.StructType):
         parts = {part.name: _converted(values.getField(part.name), part.dataType) for part in type}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_ml_data.etl import layout, samples
@@ -16,6 +16,7 @@ from spark_ml_data.etl.summary import Count, summarise
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
 from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.etl.versions import measured
 from spark_ml_data.schema.arrays import array_type, axes_and_dtype
 from spark_ml_data.schema.facts import with_names
 from spark_ml_data.schema.fields import Kind
@@ -90,15 +91,14 @@ def _write(paths: DataFrame, config: Config, counts: Sequence[Count], target: Ta
     # A write of no rows must not replace a table, and Delta's cannot be taken back.
     is_hopeless = skip and target.commits_on_write and samples.encode(paths, config, skip=True).isEmpty()
     encoded = samples.encode(samples.shuffle_into_files(paths, files), config, skip=skip, listed=listed)
-    reports = Observation()
-    rows = encoded.observe(reports, F.collect_list(REPORT).alias("all")).where(F.col(REPORT).isNull()).drop(REPORT)
-    with showing_progress(paths.sparkSession, sum(files)):
+    with showing_progress(paths.sparkSession, sum(files)), measured(encoded, [F.collect_list(REPORT)]) as seen:
+        rows = seen.rows.where(F.col(REPORT).isNull()).drop(REPORT)
         if is_hopeless:
             rows.write.format("noop").mode("append").save()
         else:
             blobs = [column.name for column in table_schema(config) if column.type == pa.binary()]
             target.write(rows, layout.parquet_options(layout.block_bytes(nbytes), blobs))
-    return Tally.from_reports(reports.get["all"])
+    return Tally.from_reports(seen.values[0])
 
 
 def lazy_rows(spark: SparkSession, config: Config) -> DataFrame:

@@ -115,7 +115,7 @@ def _fingerprint(frame: DataFrame) -> tuple[str, bool] | None:
         or (len(scans) > 1 and (len(set(scans)) < len(scans) or any(path.endswith("entries") for _, path in scans)))
         or any(_BARE_ARGUMENTS.search(line) for line in lines if not line.startswith(("Range ", "Relation ", "View ")))
     )
-    settings = {key: value for key, value in spark.conf.getAll.items() if _MEANINGFUL_SETTINGS.match(key)}
+    settings = {key: value for key, value in spark.sql("SET").collect() if _MEANINGFUL_SETTINGS.match(key)}
     # Unless they are set, these come from each process's environment, and are not listed.
     settings |= {key: spark.conf.get(key) or "" for key in ("spark.sql.session.timeZone", "spark.sql.ansi.enabled")}
     if "parquet.field.id" in frame.schema.json():

@@ -12,7 +12,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from spark_ml_data.etl.shipping import is_connect
+from spark_ml_data.etl.versions import is_connect
 
 _POLL_SECONDS = 0.5
 
@@ -59,6 +59,9 @@ def _pushed(spark: SparkSession, files: int, meter: _Meter) -> Iterator[None]:
             if stage.num_tasks == files and not stage.done:
                 meter.show(min(stage.num_completed_tasks, files - 1))
 
+    if not hasattr(type(spark), "registerProgressHandler"):  # Spark 3.5
+        yield
+        return
     spark.registerProgressHandler(handler)  # type: ignore[arg-type]
     try:
         yield

@@ -33,7 +33,6 @@ MAX_FILES = 100_000
 """As many as five digits number."""
 
 _MOST_TASKS = 2048
-_SETTINGS = {"spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20)}
 
 
 def write_recordio(
@@ -58,6 +57,7 @@ def write_recordio(
     from spark_ml_data.etl.recordio_columns import prepared
     from spark_ml_data.etl.settings import as_spark_sees, overridden
     from spark_ml_data.etl.shipping import ship
+    from spark_ml_data.etl.versions import batch_limits
     from spark_ml_data.etl.writing import as_frame
 
     declared = parse_fields(fields or {}, where="fields")
@@ -69,7 +69,7 @@ def write_recordio(
     ship(spark)
     staging = target.folder / f"_staging-{target.stem}-{secrets.token_hex(8)}"
     try:
-        with overridden(spark, _SETTINGS):
+        with overridden(spark, batch_limits(frame)):
             spools = _reports(frame, partial(tasks.spool, staging))
         batches = _batches([rows for _, _, rows, _ in spools], staging / spools[0][1] if spools else None)
         files = -(-int(batches[-1, 2]) // rows_per_file)

@@ -12,9 +12,19 @@ from pyspark.sql import SparkSession
 
 from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.settings import is_one_process
+from spark_ml_data.etl.versions import release
 from spark_ml_data.stores.filesystems import s3_options
 
-DELTA_VERSION = "4.4.1"
+_DELTA_RELEASES = {
+    # From each release of Spark on. None where delta-spark has no build.
+    (3, 5, 0): "delta-spark_{scala}:3.2.0",
+    (3, 5, 3): "delta-spark_{scala}:3.3.3",
+    (4, 0, 0): "delta-spark_{scala}:4.0.0",
+    (4, 0, 1): "delta-spark_4.0_{scala}:4.4.1",
+    (4, 1, 0): "delta-spark_4.1_{scala}:4.4.1",
+    (4, 2, 0): "delta-spark_4.2_{scala}:4.4.1",
+    (4, 3, 0): None,
+}
 DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -27,9 +37,16 @@ _IN_SPARK = (
 )
 
 
-def delta_package() -> str:
-    """Maven's name for the delta-spark that suits this pyspark."""
-    return f"io.delta:delta-spark_{'.'.join(pyspark.__version__.split('.')[:2])}_2.13:{DELTA_VERSION}"
+def delta_package(scala: str | None = None) -> str:
+    """Maven's name for the delta-spark that suits this pyspark. The default Scala is that of its build on PyPI."""
+    version = release(pyspark.__version__)
+    name = next((name for first, name in reversed(_DELTA_RELEASES.items()) if first <= version), None)
+    if name is None:
+        raise ValueError(
+            f"no delta-spark is known to run on Spark {pyspark.__version__}. Use the Parquet format, or run: "
+            "pip install 'pyspark>=3.5,<4.3'. If Delta has a build for it by now, name that in spark.jars.packages."
+        )
+    return "io.delta:" + name.format(scala=scala or ("2.12" if version < (4,) else "2.13"))
 
 
 @contextmanager
@@ -65,12 +82,15 @@ def _start(settings: Mapping[str, str], *, delta: bool, s3: bool, verbose: bool)
         # Spark logs a stack for each failed task. The failure itself still reaches the driver.
         conf.setIfMissing("spark.log.level", "FATAL")
     if delta:
-        _add_package(jvm, conf, delta_package(), DELTA_SETTINGS["spark.sql.extensions"])
+        if not _has_class(jvm, DELTA_SETTINGS["spark.sql.extensions"]):
+            scala = jvm.scala.util.Properties.versionNumberString().rpartition(".")[0]
+            _add_package(jvm, conf, delta_package(scala))
         _add_to_list(conf, "spark.sql.extensions", [DELTA_SETTINGS["spark.sql.extensions"]])
         conf.setIfMissing("spark.sql.catalog.spark_catalog", DELTA_SETTINGS["spark.sql.catalog.spark_catalog"])
     if s3:
-        package = f"org.apache.hadoop:hadoop-aws:{jvm.org.apache.hadoop.util.VersionInfo.getVersion()}"
-        _add_package(jvm, conf, package, "org.apache.hadoop.fs.s3a.S3AFileSystem")
+        if not _has_class(jvm, "org.apache.hadoop.fs.s3a.S3AFileSystem"):
+            hadoop = jvm.org.apache.hadoop.util.VersionInfo.getVersion()
+            _add_package(jvm, conf, f"org.apache.hadoop:hadoop-aws:{hadoop}")
         # Hadoop takes keys from AWS's variables, as Python does, but not the endpoint.
         if endpoint := s3_options({}).get("endpoint_override"):
             conf.setIfMissing("spark.hadoop.fs.s3a.endpoint", endpoint)
@@ -78,11 +98,13 @@ def _start(settings: Mapping[str, str], *, delta: bool, s3: bool, verbose: bool)
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
-def _add_package(jvm: Any, conf: pyspark.SparkConf, package: str, provides: str) -> None:
+def _has_class(jvm: Any, name: str) -> bool:
+    return jvm.Thread.currentThread().getContextClassLoader().getResource(name.replace(".", "/") + ".class") is not None
+
+
+def _add_package(jvm: Any, conf: pyspark.SparkConf, package: str) -> None:
     """Does what `--packages` does, which is too late once spark-submit has started the JVM."""
     loader = jvm.Thread.currentThread().getContextClassLoader()
-    if loader.getResource(provides.replace(".", "/") + ".class") is not None:
-        return
     try:
         address = jvm.java.net.URI(f"ivy://{package}?exclude={','.join(_IN_SPARK)}")
         resolved = jvm.org.apache.spark.util.DependencyUtils.resolveMavenDependencies(address)

@@ -15,13 +15,10 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from spark_ml_data.etl.settings import setting
+from spark_ml_data.etl.versions import is_connect, release
 
 _WORKERS_PYTHON = "spark.sql.execution.pyspark.python"
 _shipped: weakref.WeakSet[SparkSession] = weakref.WeakSet()
-
-
-def is_connect(spark: SparkSession) -> bool:
-    return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
 def ship(spark: SparkSession) -> None:
@@ -36,7 +33,10 @@ def ship(spark: SparkSession) -> None:
     # Imported from a zip, the package came by --py-files, which executors get too.
     if Path(__file__).is_file():
         try:
-            spark.addArtifact(_archive()[1], pyfile=True)
+            if is_connect(spark) or release(spark.version) >= (4,):
+                spark.addArtifact(_archive()[1], pyfile=True)
+            else:
+                spark.sparkContext.addPyFile(_archive()[1])
         except PySparkException as error:
             warnings.warn(
                 f"Spark refused a copy of spark_ml_data, so executors need it installed: {str(error).splitlines()[0]}",
@@ -52,7 +52,8 @@ def _archive() -> tuple[tempfile.TemporaryDirectory[str], str]:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for file in sorted(package.rglob("*")):
-            if file.is_file() and "__pycache__" not in file.parts:
+            # Python imports no compiled module from a zip, so executors take the package's plain Python path.
+            if file.is_file() and "__pycache__" not in file.parts and file.suffix not in (".so", ".pyd", ".c"):
                 # With no dates, equal code gives an equal zip, and Spark accepts the same one twice.
                 archive.writestr(zipfile.ZipInfo(file.relative_to(package.parent).as_posix()), file.read_bytes())
     folder = tempfile.TemporaryDirectory(prefix="spark_ml_data-")

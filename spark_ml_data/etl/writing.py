@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -21,15 +21,12 @@ from spark_ml_data.etl.shipping import ship
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
 from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.etl.versions import batch_limits, is_frame, measured, writer_options
 from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Codec, Field, checksum_column
 from spark_ml_data.stores.census import Census, Counts
 from spark_ml_data.stores.locations import Location
 
-SETTINGS = {
-    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
-    # The default of 10,000 rows, however large, does not fit a small heap.
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
-}
+SETTINGS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 _COSTLY_TO_COUNT = re.compile(r"Join|Aggregate|Window|Python|Pandas|Arrow|MapPartitions|JDBC|UDF")
 
 
@@ -38,7 +35,7 @@ def as_frame(frame: DataFrame | str) -> DataFrame:
         if "/" in frame and "`" not in frame:
             raise ValueError(f"{frame!r} is a path, not a table's name. Open it with open_dataset, or with spark.read.")
         return SparkSession.active().table(frame)
-    if not isinstance(frame, DataFrame):
+    if not is_frame(frame):
         raise TypeError(
             f"expected a Spark DataFrame or a table's name, not {type(frame).__module__}.{type(frame).__name__}. "
             "spark.createDataFrame makes one."
@@ -143,22 +140,19 @@ def write_rows(
 ) -> tuple[dict[str, Field | None], Census]:
     """Gives `write` the rows, with their cells encoded, and Parquet's options. Returns what it saw of them."""
     pixels = {name: field for name, field in kinds.items() if field.kind in PIXEL_KINDS and name in frame.columns}
+    limits = batch_limits(frame)
     if pixels:
         frame = _recoded(frame, pixels, ready, source_column)
     lists = [(key, values, part.dataType) for key, values, part in leaves(frame.schema) if list_depth(part.dataType)]
     measures = [shape_summary(values, type) for _, values, type in lists]  # type: ignore[arg-type]
     measures += [F.collect_list(REPORT)] * bool(pixels)
-    seen = Observation()
-    if measures:
-        frame = frame.observe(seen, *(measure.alias(str(at)) for at, measure in enumerate(measures)))
-    if pixels:
-        frame = frame.drop(REPORT)
-    for name in kinds.keys() & set(frame.columns):
-        frame = frame.withMetadata(name, {**frame.schema[name].metadata, METADATA_KEY: kinds[name].to_metadata()})
+    with overridden(frame.sparkSession, limits), measured(frame, measures) as seen:
+        frame = seen.rows.drop(REPORT) if pixels else seen.rows
+        for name in kinds.keys() & set(frame.columns):
+            frame = frame.withMetadata(name, {**frame.schema[name].metadata, METADATA_KEY: kinds[name].to_metadata()})
+        write(frame, writer_options(frame, layout.frame_options(frame.schema, rows)))
 
-    write(frame, layout.frame_options(frame.schema, rows))
-
-    found = [seen.get[str(at)] for at in range(len(measures))]
+    found = seen.values
     facts: dict[str, Field | None] = dict(kinds)
     facts |= {key: with_shapes(kinds.get(key), summary) for (key, _, _), summary in zip(lists, found, strict=False)}
     if not pixels:

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.etl.releases import has_delta, spark_release
+
 # Queries over a few rows end before the optimising compiler can pay for itself. All drivers in tests get these.
 os.environ.setdefault(
     "SPARK_SUBMIT_OPTS",
@@ -18,6 +20,7 @@ os.environ.setdefault(
 @pytest.fixture(scope="session")
 def sessions(tmp_path_factory):
     """A classic session with Spark's default heap, and a Connect client of the same JVM."""
+    import pyspark
     from pyspark.sql.connect.session import SparkSession as ConnectSession
 
     from spark_ml_data.etl.session import job_session
@@ -33,17 +36,30 @@ def sessions(tmp_path_factory):
         "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         "spark.databricks.delta.snapshotPartitions": "1",
-        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
-        "spark.connect.grpc.binding.address": "127.0.0.1",
-        "spark.connect.grpc.binding.port": str(port),
     }
+    is_old = spark_release() < (4,)
+    if is_old:
+        settings["spark.jars.packages"] = f"org.apache.spark:spark-connect_2.12:{pyspark.__version__}"
+    else:
+        settings["spark.plugins"] = "org.apache.spark.sql.connect.SparkConnectPlugin"
+        settings |= {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": str(port)}
     with pytest.MonkeyPatch.context() as patch:
         # A Connect server reads the workers' Python from its own environment.
         patch.setenv("PYSPARK_PYTHON", sys.executable)
-        with job_session(settings, delta=True, s3=True) as classic:
+        with job_session(settings, delta=has_delta(), s3=True) as classic:
+            server = serve_old_connect(classic._jvm, port) if is_old else None
             client = ConnectSession(f"sc://127.0.0.1:{port}")
             yield {"classic": classic, "connect": client}
             client.client.close()
+            if server:
+                server.shutdownNow()
+
+
+def serve_old_connect(jvm, port):
+    """The plugin of Spark 3.5 would listen on every interface."""
+    address = jvm.java.net.InetSocketAddress("127.0.0.1", port)
+    builder = jvm.org.sparkproject.connect.grpc.netty.NettyServerBuilder.forAddress(address)
+    return builder.addService(jvm.org.apache.spark.sql.connect.service.SparkConnectService(False)).build().start()
 
 
 @pytest.fixture
