@@ -1,10 +1,16 @@
 import os
+import zipfile
 from pathlib import Path
 
 import pytest
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+# Queries over a few rows end before the optimising compiler can pay for itself. All drivers in tests get these.
+os.environ.setdefault(
+    "SPARK_SUBMIT_OPTS",
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=512m -Xms1g",
+)
 
 
 def lacking(reason):
@@ -41,3 +47,13 @@ def cassandra(tmp_path_factory):
         lacking("no Cassandra; run `python build.py test` with Maven installed, or set SPARK_ML_DATA_CASSANDRA_JARS")
     with cassandra_server(tmp_path_factory.mktemp("cassandra")) as server:
         yield server
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("release/fixtures/*.zip")), ids=lambda file: file.stem)
+def released(request, tmp_path):
+    """A copy of what one release stored."""
+    from tests.release.released import Released
+
+    with zipfile.ZipFile(request.param) as archive:
+        archive.extractall(tmp_path / "released")
+    return Released(tmp_path / "released")

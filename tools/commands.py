@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools import parts, system
+from tools import archive, parts, system
 from tools.shell import BIN, BUILD, PYTHON, ROOT, BuildError, run, say
 
 LOOPBACK = {"SPARK_LOCAL_IP": "127.0.0.1"}
@@ -42,19 +42,20 @@ def test(quick: bool, pytest_arguments: Sequence[str]) -> None:
     if quick:
         parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS])
     else:
-        real = [parts.SEAWEEDFS, parts.CASSANDRA, parts.PETASTORM, parts.HOROVOD]
+        real = [parts.SEAWEEDFS, parts.CASSANDRA, parts.PETASTORM, parts.HOROVOD, *parts.OTHER_SPARKS]
         parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS, *real], needs=[system.JDK])
     checks = {
         "ruff check": ["ruff", "check", "."],
         "ruff format": ["ruff", "format", "--check", "."],
         "mypy": ["mypy"],
-        "pytest": ["pytest", *(["-m", "not slow"] if quick else []), *pytest_arguments],
+        "import layers": ["lint-imports", "--no-cache", "--no-logo"],
+        "pytest": ["python", "-m", "pytest", *(["-m", "not slow"] if quick else []), *pytest_arguments],
     }
     failed = []
     for name, command in checks.items():
         say(name)
         try:
-            run(PYTHON, "-m", *command)
+            run(BIN / command[0], *command[1:])
         except BuildError:
             failed.append(name)
     if failed:
@@ -71,10 +72,16 @@ def bench(arguments: Sequence[str]) -> None:
     run(PYTHON, "-m", "benchmarks", *arguments, env=LOOPBACK)
 
 
-def dist() -> None:
+def dist(extras: Sequence[str]) -> None:
     parts.prepare([parts.DIST_TOOLS])
+    folder = ROOT / "dist"
+    for earlier in folder.glob("spark_ml_data-*"):
+        earlier.unlink()
     # Not `python -m build`, which here would find build.py.
-    run(BIN / "pyproject-build", "--outdir", ROOT / "dist", ROOT)
+    run(BIN / "pyproject-build", "--outdir", folder, ROOT)
+    say("Packing the executors' archive")
+    packed = archive.build(next(folder.glob("spark_ml_data-*.whl")), extras)
+    say(f"Wrote {packed}. docs/ingest.md shows how spark-submit ships it.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -89,11 +96,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     command(
         "demo", "Ingest five sources and train on 2 Horovod ranks. Other options go to jobs/train.py."
     ).add_argument("--config", type=Path, help="your own sources, in place of generated ones")
-    command("test", "Run ruff, mypy and pytest. Other arguments go to pytest.").add_argument(
+    command("test", "Run ruff, mypy, import-linter and pytest. Other arguments go to pytest.").add_argument(
         "--quick", action="store_true", help="leave out the tests that start Spark, a server or several ranks"
     )
     command("bench", "Run the benchmarks named, or all of them. `bench --list` lists them.")
-    command("dist", "Write the wheel and the source archive to dist/.")
+    command("dist", "Write the wheel, the source archive and the executors' archive to dist/.").add_argument(
+        "--extras", nargs="+", default=[], choices=["cassandra", "delta"], help="to put in the executors' archive too"
+    )
     options, rest = parser.parse_known_args(argv)
     try:
         match options.command:
@@ -105,7 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 bench(rest)
             case "dist":
                 parser.parse_args(argv)  # It takes no further arguments.
-                dist()
+                dist(options.extras)
     except BuildError as error:
         print(f"build.py: {error}", file=sys.stderr)
         return 1

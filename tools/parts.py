@@ -63,7 +63,8 @@ def _group(name: str) -> Part:
 
 def _package(name: str, extras: Sequence[str]) -> Part:
     """This checkout, editable, with some of its extras."""
-    inputs = [PROJECT["project"], extras, CONSTRAINTS, str(ROOT)]
+    compiled = sorted((ROOT / "spark_ml_data").rglob("*.[ch]"))
+    inputs = [PROJECT["project"], PROJECT["tool"]["setuptools"], extras, CONSTRAINTS, str(ROOT), *compiled]
     return Part(name=name, install=lambda: _pip("--editable", f".[{','.join(extras)}]"), inputs=inputs)
 
 
@@ -91,9 +92,9 @@ def _environment(name: str) -> Part:
     requirements, python = ROOT / "tools" / f"{name}.txt", VENV / name / "bin" / "python"
 
     def install() -> None:
-        venv.create(VENV / name, symlinks=True, clear=True)
-        pip = ("-m", "pip", "--python", python, "install", "--quiet", "--disable-pip-version-check")
-        run(PYTHON, *pip, "-r", requirements)
+        venv.create(VENV / name, with_pip=True, symlinks=True, clear=True)
+        options = ["--quiet", "--disable-pip-version-check", "--no-compile"]
+        run(python, "-m", "pip", "install", *options, "-r", requirements)
         # Only now, or pip would take the borrowed packages for installed. A second torch would be 5 GB more.
         site = "import sysconfig; print(sysconfig.get_path('purelib'))"
         Path(evaluate(site, python), "borrowed.pth").write_text(f"import site; site.addsitedir({evaluate(site)!r})\n")

@@ -44,7 +44,7 @@ def delta_package(scala: str | None = None) -> str:
     if name is None:
         raise ValueError(
             f"no delta-spark is known to run on Spark {pyspark.__version__}. Use the Parquet format, or run: "
-            "pip install 'pyspark>=3.5,<4.3'. If Delta has a build for it by now, name that in spark.jars.packages."
+            "pip install 'pyspark==4.2.0'. If Delta has a build for it by now, name that in spark.jars.packages."
         )
     return "io.delta:" + name.format(scala=scala or ("2.12" if version < (4,) else "2.13"))
 

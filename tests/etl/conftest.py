@@ -1,4 +1,3 @@
-import os
 import shutil
 import socket
 import sys
@@ -9,12 +8,6 @@ import pytest
 from PIL import Image
 
 from tests.etl.releases import has_delta, spark_release
-
-# Queries over a few rows end before the optimising compiler can pay for itself. All drivers in tests get these.
-os.environ.setdefault(
-    "SPARK_SUBMIT_OPTS",
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=512m -Xms1g",
-)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,5 @@
 import importlib.metadata
-import shutil
+import os
 import subprocess
 import sys
 import tarfile
@@ -7,27 +7,11 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-
-
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory):
-    """The source archive, and the wheel that is built from it."""
-    work = tmp_path_factory.mktemp("dist")
-    shutil.copytree(ROOT, work / "source", ignore=lambda folder, names: ignored(Path(folder), names))
-    command = [Path(sys.executable).with_name("pyproject-build"), "--no-isolation", "--outdir", work, work / "source"]
-    subprocess.run(command, check=True, capture_output=True)
-    return next(work.glob("*.tar.gz")), next(work.glob("*.whl"))
-
-
-def ignored(folder, names):
-    generated = {"build", "dist", "data", "checkpoints"} if folder == ROOT else {"__pycache__"}
-    return [name for name in names if name in generated or name.startswith(".") or name.endswith(".egg-info")]
 
 
 def files_under(*folders):
@@ -37,13 +21,17 @@ def files_under(*folders):
 
 def test_the_wheel_holds_the_whole_package_and_nothing_else(dist):
     with zipfile.ZipFile(dist[1]) as wheel:
-        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == files_under("spark_ml_data")
+        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    sources = {name for name in files_under("spark_ml_data") if not name.endswith(".so")}
+    assert names == {name.removesuffix(".c") + ".abi3.so" if name.endswith(".c") else name for name in sources}
+    assert "-cp311-abi3-" in dist[1].name
 
 
 def test_the_source_archive_can_run_the_demo(dist):
     with tarfile.open(dist[0]) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert not ({"build.py"} | files_under("tools", "jobs", "conf")) - names
+    assert {name for name in files_under("spark_ml_data") if name.endswith(".c")} <= names
 
 
 def base_distributions():
@@ -58,10 +46,11 @@ def base_distributions():
     return found
 
 
-def test_the_wheel_loads_numpy_batches_with_only_its_base_dependencies(dist, tmp_path):
+def test_built_with_no_compiler_it_loads_numpy_batches_with_only_its_base_dependencies(dist, released, tmp_path):
     site = tmp_path / "site"
-    with zipfile.ZipFile(dist[1]) as wheel:
-        wheel.extractall(site)
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--no-index"]
+    subprocess.run([*pip, "--target", site, dist[0]], check=True, env=os.environ | {"CC": "false"})
+    assert not list(site.rglob("*.so"))
     for distribution in map(importlib.metadata.distribution, base_distributions()):
         for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
             if not (site / top).exists():
@@ -71,10 +60,15 @@ import importlib.util, pyarrow as pa, pyarrow.parquet as pq, spark_ml_data as sm
 assert not any(map(importlib.util.find_spec, ["torch", "pyspark", "pandas"]))
 pq.write_table(pa.table({"x": range(10)}), "rows.parquet")
 print(sorted(int(x) for batch in smd.open_dataset("rows.parquet").dataloader(4, framework="numpy") for x in batch["x"]))
+table = smd.open_dataset("released/parquet")
+batches = table.dataloader(1, columns=["left"], crop=(2, 4), shuffle=False, framework="numpy")
+print(next(iter(batches))["left"][0, :2].tolist())
 """
     options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}, "capture_output": True, "text": True}
     run = subprocess.run([sys.executable, "-S", "-c", program], **options)
-    assert run.stdout == f"{list(range(10))}\n", run.stderr
+    # Its first two channels are each pixel's column and row.
+    centre = [[[66, 67, 68, 69]] * 2, [[34] * 4, [35] * 4]]
+    assert run.stdout == f"{list(range(10))}\n{centre}\n", run.stderr
 
 
 def test_every_requirement_has_a_pin_that_satisfies_it():

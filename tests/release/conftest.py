@@ -1,0 +1,29 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    """A copy of the checkout, without what was built in it."""
+
+    def ignored(folder, names):
+        if Path(folder) != ROOT:
+            return shutil.ignore_patterns("__pycache__", "*.so", ".*")(folder, names)
+        return shutil.ignore_patterns("build", "dist", "data", "checkpoints", "*.egg-info", ".*")(folder, names)
+
+    return shutil.copytree(ROOT, tmp_path_factory.mktemp("source") / "source", ignore=ignored)
+
+
+@pytest.fixture(scope="session")
+def dist(source, tmp_path_factory):
+    """The source archive, and the wheel that is built from it."""
+    work = tmp_path_factory.mktemp("dist")
+    command = [Path(sys.executable).with_name("pyproject-build"), "--no-isolation", "--outdir", work, source]
+    subprocess.run(command, check=True, capture_output=True)
+    return next(work.glob("*.tar.gz")), next(work.glob("*.whl"))

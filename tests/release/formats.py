@@ -1,0 +1,43 @@
+"""The version number of each stored format, read from a package's source."""
+
+import ast
+import contextlib
+import re
+from pathlib import Path
+from unittest import mock
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+FORMATS = {
+    "schema/container.py VERSION": "cell",
+    "schema/conversion.py _DEFERRED_VERSION": "deferred cell",
+    "schema/fields.py METADATA_VERSION": "field metadata",
+    "stores/manifest.py FORMAT_VERSION": "manifest",
+    "stores/delta_facts.py FORMAT_VERSION": "Delta facts",
+    "stores/caches.py MARKER_VERSION": "cache marker",
+    "etl/caching.py KEY_VERSION": "cache key",
+    "loader/caches.py DISK_FORMAT": "disk cache",
+    "loader/state.py STATE_VERSION": "loader state",
+    "order/cursor.py VERSION": "position in a state",
+    "stores/cassandra/record.py FORMAT_VERSION": "Cassandra record",
+    "stores/cassandra/listing.py FILE_VERSION": "Cassandra id file",
+}
+_NEVER_READ_BACK = {"reports/overview.py FORMAT_VERSION"}
+
+
+def versions(package):
+    """By the format's name or, for a number that FORMATS lacks, by its place."""
+    found = {}
+    for file in sorted(package.rglob("*.py")):
+        for node in ast.parse(file.read_text(encoding="utf-8")).body:
+            match node:
+                case ast.Assign([ast.Name(name)], ast.Constant(int(number))) if re.search("(VERSION|FORMAT)$", name):
+                    found[f"{file.relative_to(package).as_posix()} {name}"] = number
+    return {FORMATS.get(place, place): number for place, number in found.items() if place not in _NEVER_READ_BACK}
+
+
+@contextlib.contextmanager
+def placeless(converter):
+    """A disk cache is named for where its data lies, and a fixture is unpacked elsewhere each time."""
+    with mock.patch.object(type(converter._store), "stamp", return_value=""):
+        yield converter

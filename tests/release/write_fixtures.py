@@ -1,0 +1,89 @@
+"""Stores a little of every format, as the spark_ml_data on Python's path writes it: see docs/development.md.
+
+python -m tests.release.write_fixtures NAME
+"""
+
+import itertools
+import json
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import spark_ml_data as smd
+from spark_ml_data.etl.session import job_session
+from tests.cassandra_server import KEYSPACE, cassandra_server
+from tests.release import contents, formats
+
+
+def write_tables(spark, folder):
+    for source in contents.STORED:
+        contents.write_source(folder / "sources", source)
+    config = contents.config(folder / "sources", *contents.STORED)
+    tables = {}
+    for format in ("parquet", "delta"):
+        smd.ingest(spark, config, folder / format, format=format, sources=["large"])
+        tables[format] = smd.ingest(spark, config, folder / format, format=format, mode="append")
+    tables["cache"] = smd.make_converter(contents.query(spark), folder / "caches", source_column="origin")
+    for name, converter in {"parquet": tables["parquet"], "files": smd.open_files(config)}.items():
+        with formats.placeless(converter):
+            columns = None if name == "parquet" else ["id", "disparity"]
+            contents.rows_of(converter, columns=columns, cache="disk", cache_dir=folder / "shards" / name)
+    return tables
+
+
+def saved_state(converter, run):
+    state = None
+    for ranks, steps in contents.RUNS[run][2]:
+        with contents.loader_of(converter, run, 0, ranks, state) as loader:
+            list(itertools.islice(loader, steps))
+            state = loader.state_dict()
+    return state
+
+
+def dump_cassandra(rows, folder):
+    """The statements that make the tables again, and their rows."""
+    with tempfile.TemporaryDirectory() as work, cassandra_server(Path(work)) as server, server.session() as session:
+        smd.write_cassandra(rows, f"{KEYSPACE}.released", **server.plain)
+        smd.open_cassandra(f"{KEYSPACE}.released", id_file=folder / "cassandra-ids.parquet", **server.plain)
+        names = session.execute("SELECT table_name FROM system_schema.tables WHERE keyspace_name = %s", [KEYSPACE])
+        tables = {
+            table: {
+                "create": session.execute(f"DESCRIBE TABLE {table} WITH INTERNALS").one().create_statement,
+                "rows": [row[0] for row in session.execute(f"SELECT JSON * FROM {table}")],
+            }
+            for table in [f"{KEYSPACE}.{name}" for (name,) in names]
+        }
+    (folder / "cassandra.json").write_text(json.dumps(tables))
+
+
+def main(name):
+    settings = {
+        "spark.master": "local[2]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }
+    with tempfile.TemporaryDirectory() as work, job_session(settings, delta=True) as spark:
+        folder = Path(work)
+        tables = write_tables(spark, folder)
+        runs = {}
+        for run, (dataset, _, _) in contents.RUNS.items():
+            state = saved_state(tables[dataset], run)
+            runs[run] = {"state": state, "rest": contents.rest_of(tables[dataset], run, state)}
+        (folder / "runs.json").write_text(json.dumps(runs))
+        about = {"spark": spark.version, "versions": formats.versions(Path(smd.__file__).parent)}
+        (folder / "about.json").write_text(json.dumps(about, indent=1))
+        dump_cassandra(spark.read.parquet(str(folder / "parquet")).where("source = 'small'"), folder)
+        # "x": what a release stored is never written again.
+        with zipfile.ZipFile(formats.FIXTURES / f"{name}.zip", "x") as archive:
+            for file in sorted(folder.rglob("*")):
+                if file.is_file():
+                    member = zipfile.ZipInfo(file.relative_to(folder).as_posix())
+                    archive.writestr(member, file.read_bytes(), zipfile.ZIP_DEFLATED, 9)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
