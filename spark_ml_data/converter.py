@@ -17,7 +17,7 @@ from spark_ml_data.stores.classes import fields_in
 from spark_ml_data.stores.listing import kind_of
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.union import Union
-from spark_ml_data.text import printable
+from spark_ml_data.text import counted, printable
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -140,7 +140,7 @@ def _summary(column: pa.Field) -> tuple[str, str]:
         return str(column.type), ""
     shape = " x ".join(map(str, field.shape)) if field.shape else "varies" if field.ragged else ""
     if field.names is not None:
-        return f"{field.kind} ({len(field.names):,} name{'s' * (len(field.names) != 1)})", shape
+        return f"{field.kind} ({counted(len(field.names), 'name')})", shape
     return f"{field.kind} ({field.dtype or column.type})", shape
 
 

@@ -1,9 +1,9 @@
 """spark-ml-data write-cassandra, and the options of a connection for any job."""
 
 import argparse
-import importlib.util
 from typing import Any
 
+from spark_ml_data.cli import spark_job
 from spark_ml_data.cli.input_table import InputTable
 from spark_ml_data.etl.api import MODES, read_sources
 from spark_ml_data.etl.cassandra import write_cassandra
@@ -61,8 +61,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--source-column", metavar="COLUMN", help="holds each row's source (default: that of an ingested table)")
     add("--fields", nargs="+", default=[], metavar="COLUMN=KIND", help="such as data=image label=class")
     add("--metadata-table", metavar="NAME", help="default: NAME_metadata, or metadata for a table named data")
-    add("--master", help="Spark's master (default: that of spark-submit, else all local cores)")
-    add("--verbose", action="store_true", help="show Spark's log, and an error's stack")
+    spark_job.add_arguments(parser)
     add_connection(parser)
     parser.set_defaults(run=run)
 
@@ -70,7 +69,6 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from spark_ml_data.stores.cassandra.client import Client
 
-    # A mistake should not cost the seconds that Spark takes to start.
     parse_name("--table", arguments.table)
     place, connection = locate(arguments.input), connection_of(arguments)
     table = None if place.name.lower().endswith((".yaml", ".yml")) else InputTable.at(place)
@@ -83,16 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
     client = Client(parse_settings(hosts, connection))
     client.metadata()
     client.close()
-    if importlib.util.find_spec("pyspark") is None:
-        raise ModuleNotFoundError("writing needs pyspark. Run: pip install 'spark-ml-data[spark]'")
-
-    from spark_ml_data.etl.session import job_session
-
-    settings = {"spark.app.name": "spark-ml-data write-cassandra"}
-    if arguments.master:
-        settings["spark.master"] = arguments.master
-    delta = table is not None and table.is_delta
-    with job_session(settings, delta=delta, s3=place.scheme == "s3", verbose=arguments.verbose) as spark:
+    with spark_job.session("write-cassandra", arguments, place, delta=table is not None and table.is_delta) as spark:
         frame = table.read(spark) if table else read_sources(spark, place.url)
         options = {name: getattr(arguments, name) for name in ("mode", "source_column", "metadata_table")}
         written = write_cassandra(frame, arguments.table, hosts, fields=fields, **options, **connection)

@@ -1,8 +1,8 @@
 """spark-ml-data ingest"""
 
 import argparse
-import importlib.util
 
+from spark_ml_data.cli import spark_job
 from spark_ml_data.etl.api import FORMATS, MODES, ON_ERROR
 from spark_ml_data.sources.config import load_config
 from spark_ml_data.stores.locations import locate
@@ -22,13 +22,11 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--on-error", choices=ON_ERROR, default="raise", help="skip leaves out bad samples and lists them"
     )
-    parser.add_argument("--master", help="Spark's master (default: that of spark-submit, else all local cores)")
-    parser.add_argument("--verbose", action="store_true", help="show Spark's log, and an error's stack")
+    spark_job.add_arguments(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    # A mistake in the config should not cost the seconds that Spark takes to start.
     config = load_config(arguments.config).only(arguments.sources)
     if arguments.dry_run:
         from spark_ml_data.etl.dry_run import dry_run
@@ -37,18 +35,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output is None:
         raise ValueError("ingest needs --output, the folder of the table. To only look at the sources, use --dry-run.")
     output = locate(arguments.output)
-    if importlib.util.find_spec("pyspark") is None:
-        raise ModuleNotFoundError("ingest needs pyspark. Run: pip install 'spark-ml-data[spark]'")
+    with spark_job.session("ingest", arguments, output, delta=arguments.format == "delta") as spark:
+        from spark_ml_data.etl.ingestion import run_ingest
+        from spark_ml_data.etl.settings import as_spark_sees
 
-    from spark_ml_data.etl.ingestion import run_ingest
-    from spark_ml_data.etl.session import job_session
-    from spark_ml_data.etl.settings import as_spark_sees
-
-    settings = {"spark.app.name": "spark-ml-data ingest"}
-    if arguments.master:
-        settings["spark.master"] = arguments.master
-    delta, s3 = arguments.format == "delta", output.scheme == "s3"
-    with job_session(settings, delta=delta, s3=s3, verbose=arguments.verbose) as spark:
         output = as_spark_sees(spark, output)
         run_ingest(
             spark, config, output, format=arguments.format, mode=arguments.mode, skip=arguments.on_error == "skip"

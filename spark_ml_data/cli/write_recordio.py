@@ -1,8 +1,8 @@
 """spark-ml-data write-recordio"""
 
 import argparse
-import importlib.util
 
+from spark_ml_data.cli import spark_job
 from spark_ml_data.cli.input_table import InputTable
 from spark_ml_data.etl.recordio import COMPRESSIONS, MODES, SUFFIXES, check_options, write_recordio
 from spark_ml_data.stores.locations import locate
@@ -19,27 +19,18 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--payload", choices=PAYLOADS, help="default: what suits the columns and the format")
     parser.add_argument("--compression", choices=COMPRESSIONS, help="of Paddle's chunks (default: snappy)")
     parser.add_argument("--mode", choices=MODES, default="error", help="if the files exist (default: error)")
-    parser.add_argument("--master", help="Spark's master (default: that of spark-submit, else all local cores)")
-    parser.add_argument("--verbose", action="store_true", help="show Spark's log, and an error's stack")
+    spark_job.add_arguments(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    # A mistake in the arguments should not cost the seconds that Spark takes to start.
     options = {name: getattr(arguments, name) for name in ("rows_per_file", "format", "payload", "mode", "compression")}
     check_options(**options)
     table = locate(arguments.input)
     found = InputTable.at(table)
-    if importlib.util.find_spec("pyspark") is None:
-        raise ModuleNotFoundError("write-recordio needs pyspark. Run: pip install 'spark-ml-data[spark]'")
+    with spark_job.session("write-recordio", arguments, table, delta=found.is_delta) as spark:
+        from spark_ml_data.etl.columns import column
 
-    from spark_ml_data.etl.columns import column
-    from spark_ml_data.etl.session import job_session
-
-    settings = {"spark.app.name": "spark-ml-data write-recordio"}
-    if arguments.master:
-        settings["spark.master"] = arguments.master
-    with job_session(settings, delta=found.is_delta, s3=table.scheme == "s3", verbose=arguments.verbose) as spark:
         frame = found.read(spark)
         for name in arguments.columns or ():
             if name not in frame.columns:

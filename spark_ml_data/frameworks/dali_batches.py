@@ -10,6 +10,7 @@ import pyarrow as pa
 from spark_ml_data.loader.frames import planar_shape
 from spark_ml_data.loader.layout import IS_PADDING, Form, Layout, Leaf
 from spark_ml_data.loader.options import LoaderOptions, Row
+from spark_ml_data.schema.arrays import innermost
 from spark_ml_data.schema.cells import null_value
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.schema.portable import as_file, file_of, is_portable
@@ -185,7 +186,4 @@ def _null(leaf: Leaf | None, example: np.ndarray | None) -> np.ndarray:
         return np.empty((0, *example.shape[1:]), example.dtype)
     if leaf is None or leaf.dtype is None:
         return np.empty(0, np.uint8)
-    depth, type = 0, leaf.type
-    while pa.types.is_list(type):
-        depth, type = depth + 1, type.value_type
-    return np.empty((0, 4) if leaf.is_boxes else (0,) * max(depth, 1), leaf.dtype)
+    return np.empty((0, 4) if leaf.is_boxes else (0,) * max(innermost(leaf.type)[0], 1), leaf.dtype)

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from spark_ml_data.loader.layout import IS_PADDING, Form, Leaf, is_list
+from spark_ml_data.loader.layout import IS_PADDING, Form, Leaf
 from spark_ml_data.loader.loader import Loader
+from spark_ml_data.schema.arrays import innermost, is_number
 
 Spec: TypeAlias = tf.TensorSpec | tf.RaggedTensorSpec
 
@@ -56,14 +57,11 @@ def to_element(value: Any, spec: Any, name: str = "batch") -> Any:
 
 
 def _of_leaf(leaf: Leaf, rows: int | None, asked: str | None, channels_last: bool) -> Spec | None:
-    item, depth = leaf.type, 0
-    while is_list(item):
-        item, depth = item.value_type, depth + 1
+    depth, item = innermost(leaf.type)
     if leaf.form is Form.OBJECT:
         if str(item) in _TEXT_TYPES or pa.types.is_decimal(item) or pa.types.is_fixed_size_binary(item):
             return _spec(rows, [None] * depth, tf.string)
-        is_number = pa.types.is_integer(item) or pa.types.is_floating(item) or pa.types.is_boolean(item)
-        return _spec(rows, [None] * depth, tf.as_dtype(item.to_pandas_dtype())) if is_number else None
+        return _spec(rows, [None] * depth, tf.as_dtype(item.to_pandas_dtype())) if is_number(item) else None
     shape: list[int | None] = [None] * depth if leaf.shape is None else list(leaf.shape)
     if leaf.form is Form.PIXELS:
         shape = shape or [None, None]

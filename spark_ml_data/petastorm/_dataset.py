@@ -17,9 +17,9 @@ import pyarrow.fs as pafs
 from spark_ml_data.petastorm._filters import expression
 from spark_ml_data.petastorm.codecs import CODECS
 from spark_ml_data.petastorm.unischema import Unischema, UnischemaField
+from spark_ml_data.schema.arrays import innermost, is_number
 from spark_ml_data.stores import subsets
 from spark_ml_data.stores.base import Store
-from spark_ml_data.stores.columns import is_list
 from spark_ml_data.stores.footers import SPARK_SCHEMA_KEY, DataFile
 from spark_ml_data.stores.foreign import table_files
 from spark_ml_data.stores.listing import entries, kind_of, parquet_only, visible_files, warn_of_others, with_partitions
@@ -207,9 +207,7 @@ def _numbered(root: Location, store: Store, partitions: Sequence[str]) -> set[st
 def _inferred(store: Store, partitions: Sequence[str], numbered: set[str]) -> Unischema:
     fields = []
     for column in sorted(store.schema, key=lambda column: column.name not in partitions):
-        type, depth = column.type, 0
-        while is_list(type):
-            type, depth = type.value_type, depth + 1
+        depth, type = innermost(column.type)
         is_partition = column.name in partitions
         dtype = np.int64 if column.name in numbered else np.str_ if is_partition else _numpy_type(type)
         fields.append(UnischemaField(column.name, dtype, (None,) * depth, None, column.nullable or not is_partition))
@@ -217,7 +215,7 @@ def _inferred(store: Store, partitions: Sequence[str], numbered: set[str]) -> Un
 
 
 def _numpy_type(type: pa.DataType) -> Any:
-    if pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type):
+    if is_number(type):
         return type.to_pandas_dtype()
     if pa.types.is_timestamp(type) or pa.types.is_date(type):
         return np.datetime64

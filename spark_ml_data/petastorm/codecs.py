@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from spark_ml_data.petastorm._field import UnischemaField
 from spark_ml_data.petastorm._values import scalar
 from spark_ml_data.schema import png
 from spark_ml_data.stores.petastorm import cells
@@ -17,17 +18,15 @@ from spark_ml_data.stores.petastorm.pickles import SPARK_TYPES, Instance, Name
 if TYPE_CHECKING:
     from pyspark.sql.types import DataType
 
-    from spark_ml_data.petastorm.unischema import UnischemaField
-
 
 class DataframeColumnCodec(ABC):
     """Only the four codecs below can be stored with a dataset."""
 
     @abstractmethod
-    def encode(self, unischema_field: "UnischemaField", value: Any) -> Any: ...
+    def encode(self, unischema_field: UnischemaField, value: Any) -> Any: ...
 
     @abstractmethod
-    def decode(self, unischema_field: "UnischemaField", value: Any) -> Any: ...
+    def decode(self, unischema_field: UnischemaField, value: Any) -> Any: ...
 
     @abstractmethod
     def spark_dtype(self) -> "DataType": ...
@@ -39,7 +38,7 @@ class DataframeColumnCodec(ABC):
 class _ArrayCodec(DataframeColumnCodec):
     _stored_as: CodecName
 
-    def encode(self, unischema_field: "UnischemaField", value: Any) -> bytearray:
+    def encode(self, unischema_field: UnischemaField, value: Any) -> bytearray:
         name, dtype, shape = unischema_field[:3]
         if not isinstance(value, np.ndarray) or value.dtype.type != np.dtype(dtype).type:
             found = getattr(value, "dtype", type(value).__name__)
@@ -52,7 +51,7 @@ class _ArrayCodec(DataframeColumnCodec):
         self._save(name, value, file)
         return bytearray(file.getbuffer())
 
-    def decode(self, unischema_field: "UnischemaField", value: Any) -> np.ndarray:
+    def decode(self, unischema_field: UnischemaField, value: Any) -> np.ndarray:
         return np.require(cells.decode(self._stored_as, value, unischema_field.numpy_dtype), requirements="W")
 
     def spark_dtype(self) -> "DataType":
@@ -122,7 +121,7 @@ class ScalarCodec(DataframeColumnCodec):
         if not isinstance(self._spark_type, Instance):
             raise TypeError(f"ScalarCodec was given {spark_type!r}. Give a Spark type, such as IntegerType().")
 
-    def encode(self, unischema_field: "UnischemaField", value: Any) -> Any:
+    def encode(self, unischema_field: UnischemaField, value: Any) -> Any:
         name, kind = unischema_field.name, self._spark_type.of.name
         if unischema_field.shape or (np.ndim(value) and kind not in ("ArrayType", "BinaryType")):
             raise ValueError(f"field {name!r} is stored as a scalar, but is or has an array. Give it NdarrayCodec().")
@@ -140,7 +139,7 @@ class ScalarCodec(DataframeColumnCodec):
             value = value.astype("M8[D]" if kind == "DateType" else "M8[us]")
         return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
-    def decode(self, unischema_field: "UnischemaField", value: Any) -> Any:
+    def decode(self, unischema_field: UnischemaField, value: Any) -> Any:
         return scalar(unischema_field.numpy_dtype, value)
 
     def spark_dtype(self) -> "DataType":

@@ -101,7 +101,7 @@ class Reader:
 
     def __init__(self, urls: Url | Sequence[Url], options: Options, *, batched: bool) -> None:
         dataset = open_urls(urls, options.storage_options, options.filesystem)
-        if not isinstance(options.filters, list | None) or options.filters:
+        if not isinstance(options.filters, list | tuple | None) or options.filters:
             dataset = dataset.where(options.filters)
         if options.predicate is not None:
             dataset = chosen(dataset, options.predicate, batched=batched)

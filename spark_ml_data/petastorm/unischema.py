@@ -6,10 +6,11 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping, MutableMapping
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from spark_ml_data.petastorm._field import UnischemaField
 from spark_ml_data.petastorm.codecs import DataframeColumnCodec, ScalarCodec
 
 if TYPE_CHECKING:
@@ -27,25 +28,6 @@ _SPARK_TYPES = {
     "BooleanType": (np.bool_,),
     "StringType": (np.str_, np.bytes_),
 }
-
-
-class UnischemaField(NamedTuple):
-    """None in `shape` is a free side. Fields that differ only in their codec are equal."""
-
-    name: str
-    numpy_dtype: Any
-    shape: tuple[int | None, ...]
-    codec: Any = None
-    nullable: bool | None = False
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, UnischemaField) and (self[:3], self.nullable) == (other[:3], other.nullable)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash((self.name, self.nullable))
 
 
 class Unischema:

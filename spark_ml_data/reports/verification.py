@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_ml_data.reports.cells import FieldColumn, field_columns
+from spark_ml_data.schema.arrays import innermost
 from spark_ml_data.schema.cells import CellError
 from spark_ml_data.schema.fields import Kind
 from spark_ml_data.stores.base import Store
-from spark_ml_data.stores.columns import is_list
 
 
 @dataclass(frozen=True)
@@ -87,11 +87,16 @@ def _faults(table: pa.Table, column: FieldColumn) -> Iterator[tuple[int, str]]:
     elif column.field.kind is Kind.ARRAY:
         yield from _shape_faults(column.values(table), column.field.shape or ())
     elif column.field.kind is Kind.CLASS and column.field.names is not None:
-        values = column.values(table)
-        if pa.types.is_string(values.type):
-            unknown = pc.and_(values.is_valid(), pc.invert(pc.is_in(values, pa.array(column.field.names, pa.string()))))
-            for row in np.flatnonzero(unknown.to_numpy()).tolist():
-                yield row, f"the class {values[row].as_py()!r} is not among the field's names"
+        yield from _class_faults(column.values(table), column.field.names)
+
+
+def _class_faults(values: pa.ChunkedArray, names: Sequence[str]) -> Iterator[tuple[int, str]]:
+    if pa.types.is_integer(values.type):
+        is_known = pc.is_in(values.cast(pa.int64(), safe=False), pa.array(np.arange(len(names))))
+    else:
+        is_known = pc.is_in(values, pa.array(names, pa.string()))
+    for row in np.flatnonzero(pc.and_not(values.is_valid(), is_known).to_numpy()).tolist():
+        yield row, f"the class {values[row].as_py()!r} is not among the field's names"
 
 
 def _cell_faults(table: pa.Table, column: FieldColumn) -> Iterator[tuple[int, str]]:
@@ -109,16 +114,18 @@ def _cell_faults(table: pa.Table, column: FieldColumn) -> Iterator[tuple[int, st
 def _shape_faults(values: pa.ChunkedArray, shape: tuple[int, ...]) -> Iterator[tuple[int, str]]:
     if not shape:
         return
-    items, owners = values.combine_chunks(), np.arange(len(values))
-    present = values.is_valid().to_numpy()
-    counts = np.ones(len(values), np.int64)
-    while is_list(items.type):
+    items, axes = values.combine_chunks(), innermost(values.type)[0]
+    owners, counts = np.arange(len(values)), np.ones(len(values), np.int64)
+    is_odd = np.zeros(len(values), bool)
+    for axis in range(axes):
         lengths = pc.list_value_length(items).fill_null(0).to_numpy()
         counts = np.bincount(owners, lengths, len(values)).astype(np.int64)
-        items = items.flatten()
-        owners = np.repeat(owners, lengths) if is_list(items.type) else owners
-    for row in np.flatnonzero(present & (counts != np.prod(shape))).tolist():
+        if axes == len(shape):  # Otherwise a flat list holds the array, and only the count matters.
+            is_odd[owners[lengths != shape[axis]]] = True
+        if axis + 1 < axes:
+            items, owners = items.flatten(), np.repeat(owners, lengths)
+    for row in np.flatnonzero(values.is_valid().to_numpy() & (is_odd | (counts != np.prod(shape)))).tolist():
         yield (
             row,
-            f"it has {counts[row]:,} numbers, but all were taken to be of shape {shape}. Declare the field ragged.",
+            f"its {counts[row]:,} numbers lack the shape {shape}, which all were taken to have. Declare it ragged.",
         )

@@ -1,5 +1,6 @@
 """The values of an array field: from .npy files or lists of numbers, to nested lists that Spark can store."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,12 +21,37 @@ def array_type(dtype: str, axes: int) -> pa.DataType:
     return type
 
 
+def is_list(type: pa.DataType) -> bool:
+    return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)
+
+
+def is_number(type: pa.DataType) -> bool:
+    return pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type)
+
+
+def innermost(type: pa.DataType) -> tuple[int, pa.DataType]:
+    """How deep lists nest, and the type of their items."""
+    axes = 0
+    while is_list(type):
+        type, axes = type.value_type, axes + 1
+    return axes, type
+
+
+def is_number_list(type: pa.DataType) -> bool:
+    """At any depth."""
+    return is_list(type) and is_number(innermost(type)[1])
+
+
 def axes_and_dtype(type: pa.DataType) -> tuple[int, np.dtype]:
     """Of a nested list of numbers."""
-    axes = 0
-    while pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type):
-        type, axes = type.value_type, axes + 1
-    return axes, np.dtype(type.to_pandas_dtype())
+    axes, item = innermost(type)
+    return axes, np.dtype(item.to_pandas_dtype())
+
+
+def as_npy(values: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, values, allow_pickle=False)
+    return file.getvalue()
 
 
 def read_array(data: bytes | memoryview, field: Field, type: pa.DataType) -> np.ndarray:

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from spark_ml_data.schema.arrays import is_list, is_number, is_number_list
 from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
 from spark_ml_data.schema.pixels import declares
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.encodings import IGNORE, Encoding, parse_encoding
 from spark_ml_data.sources.table_config import Table
 from spark_ml_data.stores.base import Store
-from spark_ml_data.stores.columns import is_list, plain, unify
+from spark_ml_data.stores.columns import plain, unify
 from spark_ml_data.stores.opening import open_store
 from spark_ml_data.stores.recordio.opening import open_recordio_store
 
@@ -149,17 +150,11 @@ def _suits(kind: Kind, type: pa.DataType) -> bool:
     if kind in PIXEL_KINDS:
         return type == pa.binary()
     if kind is Kind.CLASS:
-        return type == pa.string() or _is_number(type)
-    if not is_list(type):
-        return False
+        return type == pa.string() or is_number(type)
     if kind is Kind.BOXES:
-        item = type.value_type
+        item = type.value_type if is_list(type) else pa.null()
         return pa.types.is_struct(item) and {*BOXES_TYPE.value_type.names} <= {*item.names}
-    return _is_number(type.value_type) or _suits(kind, type.value_type)
-
-
-def _is_number(type: pa.DataType) -> bool:
-    return pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type)
+    return is_number_list(type)
 
 
 def _storable(type: pa.DataType) -> pa.DataType:

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_ml_data.schema.arrays import is_list
 from spark_ml_data.schema.facts import with_names
 from spark_ml_data.schema.fields import Field, Kind, field_of, with_field
 from spark_ml_data.stores.base import Store
-from spark_ml_data.stores.columns import NAMED_KINDS, is_list
+from spark_ml_data.stores.columns import NAMED_KINDS
 
 MAX_CLASSES = 1_000_000
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from spark_ml_data.schema.arrays import is_list
 from spark_ml_data.schema.facts import merge_fields
 from spark_ml_data.schema.fields import Kind, field_of, with_field
 
@@ -16,10 +17,6 @@ _NARROW = {
     pa.binary_view(): pa.binary(),
 }
 _MAX_CHUNK_BYTES = 1 << 30
-
-
-def is_list(type: pa.DataType) -> bool:
-    return pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)
 
 
 def storage(type: pa.DataType) -> pa.DataType:

@@ -86,7 +86,9 @@ def _read(root: Location, version: int | None) -> DeltaLog:
     try:
         import deltalake
     except ImportError as error:
-        raise ImportError(f"{root} is a Delta table, which takes: pip install 'spark-ml-data[delta]'") from error
+        raise ModuleNotFoundError(
+            f"{root} is a Delta table, which takes: pip install 'spark-ml-data[delta]'"
+        ) from error
 
     try:
         with _addressed(root) as (uri, options):

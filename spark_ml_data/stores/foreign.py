@@ -69,7 +69,7 @@ def _committed(root: Location, files: Sequence[DataFile]) -> list[DataFile]:
 
 
 def _commit(marker: Location) -> dict[str, set[str]]:
-    text = retried(marker, lambda: marker.filesystem.open_input_file(marker.path).read())
+    text = retried(marker, marker.read_bytes)
     try:
         stored = json.loads(text)
         return {key: set(stored.get(key, ())) for key in ("added", "removed")}

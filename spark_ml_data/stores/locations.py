@@ -55,6 +55,10 @@ class Location:
         # Some of fsspec's file systems answer with a leading slash that they were not given.
         return path.lstrip("/").removeprefix(self.path.strip("/")).lstrip("/")
 
+    def read_bytes(self) -> bytes:
+        with self.filesystem.open_input_file(self.path) as file:
+            return file.read()
+
     def __truediv__(self, relative: str) -> "Location":
         def below(parent: str) -> str:
             return f"{parent.rstrip('/')}/{relative}"

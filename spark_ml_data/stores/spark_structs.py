@@ -1,6 +1,5 @@
 """Spark ML vectors as lists of numbers, and Spark's `image` structs as image cells."""
 
-import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from spark_ml_data.schema.arrays import as_npy
 from spark_ml_data.schema.fields import field_of
 from spark_ml_data.stores.base import Blocks, Store, fingerprint_of, table_of
 
@@ -64,11 +64,11 @@ def image_cells(images: pa.StructArray) -> pa.Array:
     shapes = zip(*(images.field(name).to_pylist() for name in ("height", "width", "nChannels")), strict=True)
     cells: list[bytes | None] = []
     for (height, width, channels), data in zip(shapes, pc.struct_field(images, "data"), strict=True):
-        cell = io.BytesIO()
+        cell = b""
         if data.is_valid and channels in _RGB_FROM_BGR and data.as_buffer().size == height * width * channels > 0:
             pixels = np.frombuffer(data.as_buffer(), np.uint8).reshape(height, width, channels)
-            np.save(cell, pixels[..., _RGB_FROM_BGR[channels]])
-        cells.append(cell.getvalue() if data.is_valid else None)
+            cell = as_npy(pixels[..., _RGB_FROM_BGR[channels]])
+        cells.append(cell if data.is_valid else None)
     return pa.array(cells, pa.binary())
 
 

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_ml_data.schema.arrays import is_list, is_number_list
 from spark_ml_data.schema.cells import CellError, probe
 from spark_ml_data.schema.facts import with_seen
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, field_of, with_field
 from spark_ml_data.stores.base import Store
 from spark_ml_data.stores.classes import holds_boxes, holds_classes
-from spark_ml_data.stores.columns import NAMED_KINDS, is_list
+from spark_ml_data.stores.columns import NAMED_KINDS
 from spark_ml_data.stores.spark_structs import is_image, is_vector, vector_sizes
 
 _PROBED_CELLS = 256
@@ -94,11 +95,7 @@ def _is_branch(type: pa.DataType) -> bool:
 
 
 def _holds_numbers(type: pa.DataType) -> bool:
-    if not is_list(type):
-        return is_vector(type)
-    while is_list(type):
-        type = type.value_type
-    return pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_boolean(type)
+    return is_number_list(type) or is_vector(type)
 
 
 def _settled(name: str, column: pa.Field, declared: Field | None, values: Iterator[pa.Array]) -> Field | None:

@@ -17,26 +17,13 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-import spark_ml_data as smd
 from spark_ml_data.petastorm import NoDataAvailableError, TransformSpec, make_batch_reader, make_reader
-from spark_ml_data.petastorm.codecs import CompressedImageCodec, NdarrayCodec
-from spark_ml_data.petastorm.etl.dataset_metadata import _stored
 from spark_ml_data.petastorm.ngram import NGram
 from spark_ml_data.petastorm.predicates import in_lambda, in_negate, in_pseudorandom_split, in_reduce, in_set
-from spark_ml_data.petastorm.pytorch import BatchedDataLoader, DataLoader, InMemBatchedDataLoader
-from spark_ml_data.petastorm.spark import make_spark_converter
-from spark_ml_data.petastorm.unischema import Unischema, UnischemaField, dict_to_spark_row
+from spark_ml_data.petastorm.pytorch import DataLoader
+from spark_ml_data.petastorm.unischema import UnischemaField
 from spark_ml_data.petastorm.weighted_sampling_reader import WeightedSamplingReader
-from spark_ml_data.stores.locations import locate
-from spark_ml_data.stores.petastorm.metadata import StoredSchema, pickle_schema, write_schema
-
-UNEVEN = [100, 7, 55, 1]
-both_readers = pytest.mark.parametrize("make", [make_reader, make_batch_reader])
-
-
-def ids(reader):
-    with reader:
-        return [int(id) for item in reader for id in np.atleast_1d(item.id)]
+from tests.petastorm.reading import UNEVEN, both_readers, ids
 
 
 @both_readers
@@ -61,17 +48,6 @@ def test_shards_have_equally_many_ngrams(parquet):
     shards = [[(window[0].id, window[1].id) for window in reader] for reader in readers]
     assert list(map(len, shards)) == [53] * 3
     assert sorted(itertools.chain(*shards)) == [(id, id + 1) for id in range(162) if id not in (99, 106, 161)]
-
-
-@both_readers
-@pytest.mark.parametrize("loader", [DataLoader, InMemBatchedDataLoader])
-@pytest.mark.parametrize(("rows", "epochs"), [(17, 1), (33, 1), (17, 3), (9, 16)])
-def test_ranks_take_equally_many_batches(parquet, make, loader, rows, epochs):
-    url = parquet([rows])
-    readers = [make(url, cur_shard=shard, shard_count=2, num_epochs=epochs) for shard in range(2)]
-    ranks = [[batch["id"].tolist() for batch in loader(reader, 8)] for reader in readers]
-    assert len(ranks[0]) == len(ranks[1])
-    assert sorted(id for rank in ranks for batch in rank for id in batch) == sorted(list(range(rows)) * epochs)
 
 
 def test_too_few_rows_for_the_shards_are_refused_on_every_rank(parquet):
@@ -99,18 +75,6 @@ def test_by_default_row_groups_are_shuffled_anew_and_their_rows_are_not(parquet)
     assert order[1::2] == [id + 1 for id in order[::2]]
 
 
-@both_readers
-def test_the_shuffling_queue_mixes_row_groups_repeatably(parquet, make):
-    def order():
-        reader = make(url, shuffle_row_groups=False, seed=0)
-        return torch.cat([batch["id"] for batch in BatchedDataLoader(reader, 8, shuffling_queue_capacity=50)]).tolist()
-
-    url = parquet([10] * 20)
-    assert order() == order()
-    assert sorted(order()) == list(range(200))
-    assert len({id // 10 for id in order()[:8]}) > 2
-
-
 @pytest.mark.parametrize(("pool", "in_caller"), [("thread", False), ("process", False), ("dummy", True)])
 def test_a_transform_runs_once_for_each_row_in_the_loaders_threads(parquet, pool, in_caller):
     seen = []
@@ -127,14 +91,6 @@ def test_a_failure_is_never_taken_for_the_end(parquet):
             next(reader)
 
 
-def test_a_loop_that_was_broken_off_starts_over_and_leaves_no_thread(parquet):
-    before = set(threading.enumerate())
-    with DataLoader(make_reader(parquet([4] * 20)), 3) as loader:
-        next(iter(loader))
-        assert sorted(id for batch in loader for id in batch["id"].tolist()) == list(range(80))
-    assert set(threading.enumerate()) <= before
-
-
 def test_nulls_arrive_in_one_dtype(parquet):
     columns = {"n": [1, 2, None, 4], "s": ["a", "None", None, "d"], "b": [True, False, None, True]}
     url = parquet([2, 2], big=[None, 2**60 + 1, None, 2**60 + 3], **columns)
@@ -148,13 +104,6 @@ def test_nulls_arrive_in_one_dtype(parquet):
         assert spec or first["n"].dtype == first["b"].dtype == torch.float64
         np.testing.assert_array_equal([second["n"], second["b"]], [[np.nan, 4], [np.nan, 1]])
         assert (second["s"], second["big"]) == ([None, "d"], [None, 2**60 + 3])
-
-
-def test_null_and_ragged_arrays_reach_torch_as_lists(dataset):
-    values = [np.ones(1, np.uint16), None, np.ones(3, np.uint16)]
-    url = dataset([3], [UnischemaField("a", np.uint16, (None,), NdarrayCodec(), True)], a=values)
-    (batch,) = DataLoader(make_reader(url), 3)
-    assert [a if a is None else (a.dtype, len(a)) for a in batch["a"]] == [(torch.int32, 1), None, (torch.int32, 3)]
 
 
 @both_readers
@@ -187,68 +136,6 @@ def test_sparks_timestamps_come_in_nanoseconds_unless_those_overflow(tmp_path):
     assert batch["t"].tolist() == times.view(np.int64).tolist()
 
 
-@pytest.mark.slow
-@both_readers
-def test_values_that_tensorflow_would_get_wrong_are_refused(parquet, make):
-    import tensorflow as tf
-
-    from spark_ml_data.petastorm.tf_utils import make_petastorm_dataset
-
-    times = {"near": np.array([1, 2], "M8[us]"), "far": np.array(["2020-01-02", "9999-12-31"], "M8[us]")}
-    url = parquet([2], big=[None, 2**60 + 1], **times)
-    assert np.ravel([item.near for item in make_petastorm_dataset(make(url, ["near"]))]).tolist() == [1000, 2000]
-    for name, cause in {"far": "1677 to 2262", "big": "beyond 2.53"}.items():
-        with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
-            list(make_petastorm_dataset(make(url, [name])))
-
-
-@pytest.fixture
-def partitioned(parquet, tmp_path):
-    """Writes a row in each of these folders. Its id is the folder's place."""
-
-    def write(*folders):
-        (tmp_path / "top").mkdir()
-        for id, folder in enumerate(folders):
-            parquet([1], f"top/{folder}", id=[id])
-        return tmp_path / "top"
-
-    return write
-
-
-@both_readers
-def test_partitions_with_leading_zeros_are_numbers_as_in_petastorm(partitioned, make):
-    url = partitioned("month=02", "month=07", "month=11")
-    months = np.ravel([item.month for item in make(url, shuffle_row_groups=False)])
-    np.testing.assert_array_equal(months, [2, 7, 11], strict=True)
-    for *term, found in [("=", 7, [1]), ("=", "07", [1]), (">", 5, [1, 2]), ("not in", {7, 11}, [0])]:
-        assert sorted(ids(make(url, filters=[("month", *term)]))) == found
-    assert ids(make(url, predicate=in_set({7}, "month"))) == [1]
-
-
-@both_readers
-@pytest.mark.parametrize("values", [["2024-01-31", "2024-02-01"], ["0.5", "1.0"]])
-def test_other_partitions_are_text_as_in_petastorm(partitioned, make, values):
-    url = partitioned(*(f"key={value}" for value in values))
-    assert np.ravel([item.key for item in make(url, shuffle_row_groups=False)]).tolist() == values
-    assert ids(make(url, predicate=in_set(values[1:], "key"))) == [1]
-    assert ids(make(url, filters=[("key", ">", values[0])])) == [1]
-
-
-def test_a_number_filters_a_partition_that_is_declared_as_text(partitioned):
-    url = partitioned("month=02", "month=07", "month=11")
-    fields = {name: _stored(UnischemaField(name, dtype, ())) for name, dtype in {"id": int, "month": str}.items()}
-    write_schema(locate(url), pickle_schema(StoredSchema("Test", fields)))
-    assert sorted(row.month for row in make_reader(url, filters=[("month", ">", 5)])) == ["07", "11"]
-    assert ids(make_reader(url, filters=[("month", "=", "07")])) == [1]
-
-
-def test_a_batch_readers_predicate_gets_single_values_only_of_the_one_partition(partitioned):
-    url = partitioned("part=train_a", "part=val")
-    assert ids(make_batch_reader(url, predicate=in_lambda(["part"], lambda part: "train" in part))) == [0]
-    with pytest.raises(ValueError, match="a bool for each row"):
-        make_batch_reader(url, predicate=in_lambda(["id"], lambda id: id is not None))
-
-
 def test_files_of_a_replaced_write_are_left_out_of_a_petastorm_dataset(dataset, tmp_path):
     url, folder = dataset([2], [UnischemaField("id", np.int64, ())], id=[0, 1]), tmp_path / "dataset"
     old, new = "part-0-tid-1-a.parquet", "part-0-tid-2-a.parquet"
@@ -259,28 +146,12 @@ def test_files_of_a_replaced_write_are_left_out_of_a_petastorm_dataset(dataset, 
         assert ids(make_reader(url)) == [2, 3]
 
 
-def test_a_column_that_the_stored_schema_lacks_is_not_dropped_silently(dataset):
-    url = dataset([1], [UnischemaField("id", np.int64, ())], id=[0], added=[1])
-    with pytest.warns(UserWarning, match=r"lacks the columns \['added'\]"):
-        make_reader(url)
-
-
 def test_the_disk_cache_tells_apart_files_of_one_name_size_and_time(parquet, tmp_path):
     for name, values in {"train": [1, 2], "val": [3, 4]}.items():
         url = parquet([2], name, id=values)
         os.utime(tmp_path / name / "0.parquet", (0, 0))
         assert ids(make_reader(url, cache_type="local-disk", cache_location=tmp_path / "cache")) == values
     assert len({file.stat().st_size for file in tmp_path.glob("*/0.parquet")}) == 1
-
-
-def test_a_mix_ends_with_its_first_reader_in_a_loader_too(parquet):
-    def mix():
-        np.random.seed(0)
-        return WeightedSamplingReader([make_reader(url, shuffle_row_groups=False) for url in urls], [1, 9])
-
-    urls = parquet([2], "few"), parquet([200], "many")
-    expected = ids(mix())
-    assert [id for batch in DataLoader(mix(), 16) for id in batch["id"].tolist()] == expected
 
 
 def test_a_transform_may_not_change_the_times_of_an_ngram(parquet):
@@ -292,6 +163,7 @@ def test_a_transform_may_not_change_the_times_of_an_ngram(parquet):
 def test_filters_apply_to_any_column(parquet):
     filters = [[("id", "<", 2)], [("id", "=", 7)]]
     assert sorted(ids(make_batch_reader(parquet([5, 5]), filters=filters))) == [0, 1, 7]
+    assert ids(make_batch_reader(parquet([1], "all"), filters=())) == [0]
 
 
 @pytest.mark.parametrize(("limit", "reads"), [(None, 4), (1, 12)])
@@ -318,47 +190,6 @@ def test_a_list_of_files_is_read_in_its_order(parquet):
     assert ids(make_batch_reader(urls, shuffle_row_groups=False)) == [2, 3, 0, 1]
 
 
-def test_rows_beyond_the_capacity_are_not_left_out_silently(parquet):
-    with pytest.warns(UserWarning, match="more rows than rows_capacity=4"):
-        InMemBatchedDataLoader(make_reader(parquet([5])), rows_capacity=4)
-
-
-def test_delete_spares_the_users_own_data(parquet):
-    converter = make_spark_converter(url := parquet([3]))
-    with pytest.raises(PermissionError, match="nothing was deleted"):
-        converter.delete()
-    assert len(converter) == len(ids(make_reader(url))) == 3
-
-
-def test_a_converters_loader_outlives_its_manager_and_opens_again(parquet):
-    converter = make_spark_converter(parquet([3]))
-    assert len(list(converter.make_torch_dataloader(1, num_epochs=1).__enter__())) == 3
-    manager = converter.make_torch_dataloader(1, num_epochs=1)
-    for _ in range(2):
-        with manager as loader:
-            assert len(list(loader)) == 3
-
-
-@pytest.mark.parametrize("flag", [np.bool_, bool])
-def test_partitions_come_in_the_type_that_the_schema_declares(parquet, tmp_path, flag):
-    (tmp_path / "top" / "flag=false" / "day=07").mkdir(parents=True)
-    parquet([1], "top/flag=false/day=07/code=5")
-    types = {"id": int, "flag": flag, "day": np.uint8, "code": np.str_}
-    fields = {name: _stored(UnischemaField(name, dtype, ())) for name, dtype in types.items()}
-    write_schema(locate(tmp_path / "top"), pickle_schema(StoredSchema("Test", fields)))
-    (row,), (batch,) = make_reader(tmp_path / "top"), smd.open_dataset(tmp_path / "top").dataloader(1)
-    assert [(type(value), value) for value in row[1:]] == [(flag, False), (np.uint8, 7), (np.str_, "5")]
-    assert (batch["flag"].tolist(), batch["day"].dtype, batch["code"]) == ([False], torch.uint8, ["5"])
-
-
-def test_a_rank_that_reads_every_row_is_warned(parquet, monkeypatch):
-    monkeypatch.setenv("HOROVOD_RANK", "1")
-    monkeypatch.setenv("HOROVOD_SIZE", "2")
-    converter = make_spark_converter(parquet([3]))
-    with pytest.warns(UserWarning, match="pass cur_shard=1 and shard_count=2"), converter.make_torch_dataloader():
-        pass
-
-
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -382,21 +213,6 @@ def test_what_cannot_be_honoured_is_refused(parquet, options, error, message):
 def test_readers_of_unlike_fields_are_not_mixed(parquet):
     with pytest.raises(ValueError, match="must agree"):
         WeightedSamplingReader([make_reader(parquet([1])), make_reader(parquet([1], "other", x=[1]))], [1, 1])
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        ({}, "no value for 'a'"),
-        ({"a": np.zeros((2, 2), np.uint16), "b": 1}, "'b', which is not a field"),
-        ({"a": np.zeros((2, 2))}, "uint16, not float64"),
-        ({"a": np.zeros((2, 3), np.uint16)}, r"a value has \(2, 3\)"),
-        ({"a": np.zeros((2, 2), np.uint16)}, "JPEG file does not keep"),
-    ],
-)
-def test_a_row_that_does_not_fit_its_schema_is_refused(row, message):
-    with pytest.raises(ValueError, match=message):
-        dict_to_spark_row(Unischema("S", [UnischemaField("a", np.uint16, (None, 2), CompressedImageCodec("jpg"))]), row)
 
 
 def test_reading_imports_neither_spark_nor_a_framework(samples):

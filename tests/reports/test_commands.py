@@ -1,5 +1,6 @@
 import io
 import json
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -165,6 +166,23 @@ def test_verify_lists_exactly_the_damaged_rows(tmp_path, run):
     assert faults == [("a/1", "file"), ("a/1", "left"), ("a/5", "file"), ("a/6", "left"), ("a/9", "x")]
     assert "4 damaged rows of 10" in summary
     assert f"a/5 (row 1 of {bad}/part-" in run("verify", bad, "--threads", 1, status=1)
+
+
+def test_verify_finds_the_shapes_and_ids_at_which_a_loader_would_stop(tmp_path, run):
+    columns = frames("a", 4, grid=[[[1, 2, 3], [4, 5, 6]]] * 4, flat=[[*range(6)]] * 4, label=[0, None, 1, -1])
+    columns["grid"][:2] = None, [[1, 2], [3, 4], [5, 6]]
+    columns["grid"][2] = [[1, 2, 3, 4], [5, 6]]
+    array = {"kind": "array", "shape": [2, 3]}
+    fields = kinds(grid=array, flat=array, label={"kind": "class", "names": ["x", "y"]})
+    *found, _ = run("verify", write_table(tmp_path / "t", columns, fields=fields), "--json", status=1).splitlines()
+    faults = [(fault["id"], fault["field"]) for fault in map(json.loads, found)]
+    assert faults == [("a/1", "grid"), ("a/2", "grid"), ("a/3", "label")]
+
+
+def test_a_delta_table_without_its_extra_gets_one_line_that_names_it(tmp_path, run, monkeypatch):
+    write_deltalake(tmp_path, pa.table({"x": [1]}))
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    assert "spark-ml-data[delta]" in run("inspect", tmp_path, status=1)
 
 
 def test_verify_goes_on_past_a_block_that_cannot_be_read(tmp_path, run):

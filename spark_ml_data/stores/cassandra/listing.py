@@ -104,7 +104,7 @@ def chosen(data: Table, ids: Iterable[Any], listed: pa.Table | None) -> pa.Table
 def load(file: Location, data: Table) -> tuple[Table, pa.Table] | None:
     """The table as it was described then, so that appending changes no class id, and the list. None with no file."""
     try:
-        stored = retried(file, lambda: file.filesystem.open_input_file(file.path).read())
+        stored = retried(file, file.read_bytes)
     except FileNotFoundError:
         return None
     try:

@@ -1,6 +1,5 @@
 """Between Arrow arrays and the values that the driver takes and gives."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_ml_data.schema import arrays
+from spark_ml_data.schema.arrays import as_npy, is_list, is_number_list, read_array, to_arrow
 from spark_ml_data.schema.fields import Field, Kind
-from spark_ml_data.stores.columns import conform, is_list
+from spark_ml_data.stores.columns import conform
 
 _ARROW = {
     "boolean": pa.bool_(),
@@ -74,13 +73,13 @@ class Column:
 
     def _unpack(self, cells: Sequence[bytes | None]) -> pa.Array:
         def as_array(cell: bytes | None) -> np.ndarray | None:
-            return None if cell is None else arrays.read_array(cell, self.field or Field(kind=Kind.ARRAY), self.type)
+            return None if cell is None else read_array(cell, self.field or Field(kind=Kind.ARRAY), self.type)
 
         def as_row(cell: bytes | None) -> pa.Array:
             if cell is None:
                 return pa.nulls(1, self.type)
             if not cell.startswith(ARROW_MESSAGE):
-                return arrays.to_arrow([as_array(cell)], self.type)
+                return to_arrow([as_array(cell)], self.type)
             try:
                 row = pa.ipc.read_record_batch(pa.py_buffer(cell), pa.schema([("", self.type)]))[0]
                 row.validate(full=True)
@@ -90,8 +89,8 @@ class Column:
                 raise ValueError(f"it holds {len(row)} values.")
             return row
 
-        if self.field or (_is_numbers(self.type) and not any(c and c.startswith(ARROW_MESSAGE) for c in cells)):
-            return arrays.to_arrow([as_array(cell) for cell in cells], self.type)
+        if self.field or (is_number_list(self.type) and not any(c and c.startswith(ARROW_MESSAGE) for c in cells)):
+            return to_arrow([as_array(cell) for cell in cells], self.type)
         return pa.concat_arrays([pa.nulls(0, self.type), *map(as_row, cells)])
 
 
@@ -148,25 +147,16 @@ def _for_arrow(value: Any, type: pa.DataType) -> Any:
     return value
 
 
-def _is_numbers(type: pa.DataType) -> bool:
-    item = type
-    while is_list(item):
-        item = item.value_type
-    return is_list(type) and (pa.types.is_integer(item) or pa.types.is_floating(item) or pa.types.is_boolean(item))
-
-
 def _packed(row: pa.Array) -> bytes | None:
     """A rectangle of numbers as a .npy file, which the DALI plugin can decode, and anything else as Arrow."""
     if row.null_count:
         return None
     items, shape = row, list[int]()
-    while _is_numbers(items.type) and not items.null_count:
+    while is_number_list(items.type) and not items.null_count:
         lengths = set(items.value_lengths().to_pylist())
         if len(lengths) != 1:
             break
         items, shape = items.flatten(), [*shape, *lengths]
     if not shape or is_list(items.type) or items.null_count or not len(items):
         return pa.record_batch([pa.concat_arrays([row])], [""]).serialize().to_pybytes()
-    file = io.BytesIO()
-    np.save(file, items.to_numpy(zero_copy_only=False).reshape(shape))
-    return file.getvalue()
+    return as_npy(items.to_numpy(zero_copy_only=False).reshape(shape))

@@ -1,6 +1,5 @@
 """A petastorm dataset as a store. Images stay cells, which the loader decodes; arrays become lists as they are read."""
 
-import io
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from spark_ml_data.schema.arrays import as_npy
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, with_field
 from spark_ml_data.stores.base import Blocks, Store, fingerprint_of, table_of
 from spark_ml_data.stores.classes import named
@@ -155,9 +155,7 @@ def _each_cell(change: Callable[[pa.Buffer], bytes], column: pa.Array) -> pa.Arr
 
 
 def _image_as_npy(dtype: np.dtype, cell: pa.Buffer) -> bytes:
-    file = io.BytesIO()
-    np.save(file, cells.decode(CodecName.IMAGE, cell, dtype))
-    return file.getvalue()
+    return as_npy(cells.decode(CodecName.IMAGE, cell, dtype))
 
 
 def _lists(field: StoredField, type: pa.DataType, item: pa.DataType, column: pa.Array) -> pa.Array:

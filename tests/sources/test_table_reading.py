@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+import spark_ml_data as smd
+from spark_ml_data.schema.cells import open_cell
+from spark_ml_data.sources.config import load_config
+from spark_ml_data.sources.table_reading import BlockReader
+from spark_ml_data.sources.table_schema import settle
+from tests.sources.folders import npy, write
+
+
+@pytest.mark.parametrize("codec", ["tiles", "png"])
+def test_labels_of_folders_in_place_keep_their_values_as_a_table_source(tmp_path, codec):
+    write(tmp_path, {"d/a.npy": npy(np.array([[0, 512]], np.uint16)), "m/a.npy": npy(np.array([[26, 7]], np.uint8))})
+    fields = {"disparity": {"kind": "disparity"}, "mask": {"kind": "mask", "names": ["road", "car"]}}
+    files = {
+        "disparity": {"path": "d/{frame}.npy", "divide_by": 256, "invalid": 0},
+        "mask": {"path": "m/{frame}.npy", "classes": {7: "road", 26: "car"}},
+    }
+    folders = smd.open_files({"fields": fields, "sources": {"s": {"root": tmp_path, "files": files}}})
+    stored = {name: field | {"codec": codec} for name, field in fields.items()}
+    config = settle(load_config({"fields": stored, "sources": {"t": {"table": folders}}}))
+
+    values = BlockReader(config, config.sources[0], 0, [0]).values(0)
+    for name, expected in {"disparity": [[np.nan, 2]], "mask": [[1, 0]]}.items():
+        pixels = np.empty((1, 2), values[name].dtype)
+        open_cell(values[name].cell, config.fields[name]).read_into(pixels, 0, 0)
+        np.testing.assert_array_equal(pixels, expected)
+        assert values[name].cell.startswith(b"\x89PNG") == (codec == "png")
