@@ -28,7 +28,7 @@ def build(wheel: Path, extras: Sequence[str] = ()) -> Path:
     with tempfile.TemporaryDirectory() as work:
         folder = Path(work)
         options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--no-warn-conflicts", "-c", CONSTRAINTS]
-        wanted = [f"{wheel}[{','.join(extras)}]", "pandas"]
+        wanted = [f"{wheel}[{','.join(extras)}]" if extras else str(wheel), "pandas"]
         run(PYTHON, "-m", "pip", "install", *options, "--target", folder / "packages", *wanted)
         (folder / "python").write_text(_LAUNCHER)
         (folder / "python").chmod(0o755)

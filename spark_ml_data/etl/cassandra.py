@@ -75,9 +75,8 @@ def _write_frame(
 
     from spark_ml_data.etl.columns import nullable, storable
     from spark_ml_data.etl.kinds import carriers
-    from spark_ml_data.etl.settings import overridden
     from spark_ml_data.etl.shipping import ship
-    from spark_ml_data.etl.writing import SETTINGS, settled_source_column, write_rows
+    from spark_ml_data.etl.writing import settled_source_column, write_rows
     from spark_ml_data.stores.cassandra.inserts import Report
 
     frame, old, report = storable(frame), write.existing, Report()
@@ -104,7 +103,7 @@ def _write_frame(
             report.add(row[0])
 
     ship(frame.sparkSession)
-    with write.staged() as first, overridden(frame.sparkSession, SETTINGS):
+    with write.staged() as first:
         rows = frame if KEY in frame.columns else _equal_rows_together(frame)
         facts, _ = write_rows(
             rows, partial(insert_into, first), kinds, ready=ready, rows=None, source_column=source_column

@@ -160,7 +160,9 @@ def _matrix_rows(matrix: Column) -> Column:
     def entry(row: Column, col: Column) -> Column:
         major, minor = F.when(flipped, row).otherwise(col), F.when(flipped, col).otherwise(row)
         start, stop = matrix["colPtrs"][major], matrix["colPtrs"][major + 1]
-        found = F.array_position(F.slice(matrix["rowIndices"], start + 1, stop - start), minor).cast("int")
+        stored = F.slice(matrix["rowIndices"], start + 1, stop - start)
+        # F.array_position of Spark 3.5 looks only for a constant.
+        found = F.call_function("array_position", stored, minor).cast("int")
         return (
             F.when(matrix["type"] == 1, values[major * F.when(flipped, columns).otherwise(rows) + minor])
             .when(found > 0, values[start + found - 1])

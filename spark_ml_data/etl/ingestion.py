@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from spark_ml_data.etl import layout, samples
 from spark_ml_data.etl.progress import showing_progress
-from spark_ml_data.etl.settings import as_spark_sees, overridden, setting
+from spark_ml_data.etl.settings import TIME_SETTINGS, as_spark_sees, overridden, setting
 from spark_ml_data.etl.summary import Count, summarise
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
@@ -30,12 +30,11 @@ from spark_ml_data.text import byte_count
 _SKIPPED_LISTED = 100_000
 _LAZY_PARTITIONS = 200
 _MAX_NUMBERED_CLASSES = 100_000
-_SETTINGS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 
 
 def run_ingest(spark: SparkSession, config: Config, output: Location, *, format: str, mode: str, skip: bool) -> None:
     config = _as_spark_sees(spark, config)
-    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, _SETTINGS):
+    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, TIME_SETTINGS):
         config = settle(_with_declared_parts(config, target))
         target.check_fields(config.fields)
         print(f"Listing {', '.join(source.name for source in config.sources)}", file=sys.stderr, flush=True)

@@ -9,6 +9,13 @@ from pyspark.sql import SparkSession
 
 from spark_ml_data.stores.locations import Location, locate
 
+TIME_SETTINGS = {
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # Spark 3.5 refuses a day before 1582 until it is told the calendar. This one is Arrow's.
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+}
+"""For writing times that a loader reads as Spark does."""
+
 _S3A_OPTIONS = {
     "endpoint": "endpoint_override",
     "endpoint.region": "region",

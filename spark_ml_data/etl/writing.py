@@ -15,7 +15,7 @@ from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.kinds import carriers, find_kinds, with_checked_names
 from spark_ml_data.etl.plans import explained
 from spark_ml_data.etl.recoding import Recoding, recode
-from spark_ml_data.etl.settings import overridden
+from spark_ml_data.etl.settings import TIME_SETTINGS, overridden
 from spark_ml_data.etl.shapes import shape_summary, with_shapes
 from spark_ml_data.etl.shipping import ship
 from spark_ml_data.etl.tally import Tally
@@ -26,7 +26,6 @@ from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Codec, Field,
 from spark_ml_data.stores.census import Census, Counts
 from spark_ml_data.stores.locations import Location
 
-SETTINGS = {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}
 _COSTLY_TO_COUNT = re.compile(r"Join|Aggregate|Window|Python|Pandas|Arrow|MapPartitions|JDBC|UDF")
 
 
@@ -57,7 +56,7 @@ def write_frame(
 ) -> None:
     spark = frame.sparkSession
     frame = storable(frame)
-    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, SETTINGS):
+    with open_target(spark, output, format=format, mode=mode) as target, overridden(spark, TIME_SETTINGS):
         existing = target.existing_fields()
         _refuse_respelled(frame.schema, existing)
         kinds = find_kinds(frame.schema, fields, existing)

@@ -14,6 +14,7 @@ from pyspark.sql import types as T
 
 import spark_ml_data as smd
 from tests.etl.pairs import delta_by_classic, delta_by_connect
+from tests.etl.releases import spark_release
 
 pytestmark = pytest.mark.slow
 
@@ -122,11 +123,13 @@ def test_a_random_dataframe_comes_back_as_collect_gives_it(spark_and_format, req
 
 def test_times_do_not_depend_on_the_time_zone_and_odd_types_arrive(spark_and_format):
     spark, format = spark_and_format
+    variant, collation = ("parse_json", "COLLATE UTF8_LCASE") if spark_release() >= (4,) else ("string", "")
     frame = spark.sql(
         "SELECT timestamp'2024-03-10 02:30:00.000001Z' AS t, timestamp'9999-12-31 00:00:00Z' AS `far off`, "
-        "date'1969-12-31' AS `a.day`, NULL AS nothing, parse_json('{\"a\":1}') AS variant, interval 2 seconds AS span, "
+        f"date'1969-12-31' AS `a.day`, NULL AS nothing, {variant}('{{\"a\":1}}') AS variant, "
+        "interval 2 seconds AS span, "
         "interval '-1 00:00:00.000001' day to second AS back, interval 2 years AS months, "
-        "array(struct('A' COLLATE UTF8_LCASE AS `a b`)) AS collated, 1 AS _report, map() AS empty"
+        f"array(struct('A' {collation} AS `a b`)) AS collated, 1 AS _report, map() AS empty"
     )
     before = spark.conf.get("spark.sql.session.timeZone")
     spark.conf.set("spark.sql.session.timeZone", "America/Los_Angeles")

@@ -68,7 +68,8 @@ def test_installed_from_a_git_url_the_command_ingests_and_a_loader_reads(env, so
     git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@example.com", "-c", "commit.gpgsign=false"]
     for command in (["init"], ["add", "."], ["commit", "--message", "All"]):
         run(*git, *command, cwd=source)
-    install(env, f"spark-ml-data[spark] @ git+{source.as_uri()}")
+    # Older releases of pip refuse a URL with no host.
+    install(env, f"spark-ml-data[spark] @ git+file://localhost{source}")
     run(env / "bin/spark-ml-data", "ingest", "sources.yaml", "--output", "table", cwd=work, SPARK_CONF_DIR=work)
     assert_loads(env, work)
 
