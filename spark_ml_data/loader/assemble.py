@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from spark_ml_data.loader.held import Holder
+from spark_ml_data.loader.holder import Holder
 from spark_ml_data.loader.layout import IS_PADDING, host_dtype
 from spark_ml_data.loader.options import Batch, LoaderOptions, Row
 from spark_ml_data.loader.picks import Gatherer, OpenWindow, Picks
 from spark_ml_data.loader.pixels import PixelBatch
+from spark_ml_data.loader.shortcuts import Shortcuts
 from spark_ml_data.loader.target import Target
 from spark_ml_data.loader.transform import Transformer
 from spark_ml_data.loader.workers import Task
@@ -22,6 +23,8 @@ from spark_ml_data.order.steps import Step
 
 # The first word of each random key, so that no two uses share one.
 _CROP, _TRANSFORM = 0xC809, 0x7F08
+# A thread decodes this many rows between looks at whether it should stop.
+ROWS_AT_ONCE = 16
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Assembler:
         self.gather = Gatherer(holder)
         self.transformer = Transformer(holder.layout, options) if options.transform else None
         layout = holder.layout
+        self.shortcuts = Shortcuts(layout, options)
         self.works_by_row = bool(layout.pixels or options.transform)
         self.keys = [key for leaf in layout.leaves for key in (leaf.key, leaf.present_key)[: 1 + leaf.nullable]]
 
@@ -110,17 +114,18 @@ class Assembly:
         options, picks = self._assembler.options, Picks.of(self._step, self._windows)
         random_crop = options.crop and options.shuffle
         words = random.raw(self._key(_CROP), 2 * len(picks)).reshape(-1, 2).tolist() if random_crop else None
-        return _Progress(picks, PixelBatch(self._assembler.holder, options, len(picks)), words)
+        return _Progress(
+            picks, PixelBatch(self._assembler.holder, options, self._assembler.shortcuts, len(picks)), words
+        )
 
     def _share(self, rows: range) -> None:
         assembler, progress = self._assembler, self._begun.result()
         picks, pixels, meter = progress.picks, progress.pixels, assembler.holder.meter
-        for held, positions in picks.part(rows).groups():
-            held.need(positions)
+        picks.need(rows)
         with meter.timing("decode_seconds"):
-            for row in rows if pixels.values and not pixels.fill_thumbnails(picks, rows) else ():
+            for first in rows[::ROWS_AT_ONCE] if pixels.values else ():
                 self._check_stop()
-                pixels.fill(picks, row, progress.crop_words[row] if progress.crop_words else None)
+                pixels.fill(picks, range(first, min(first + ROWS_AT_ONCE, rows.stop)), progress.crop_words)
         if transformer := assembler.transformer:
             with meter.timing("transform_seconds"):
                 columns = assembler.gather(picks.part(rows))
@@ -150,7 +155,8 @@ class Assembly:
             else:
                 found = assembler.gather(picks) | pixels.values
                 pixels.move_boxes(picks, range(len(picks)), found)
-                found.update(zip((leaf.present_key for leaf in holder.layout.pixels), pixels.present, strict=True))
+                present = np.array(pixels.present, bool).T.copy()
+                found.update(zip((leaf.present_key for leaf in holder.layout.pixels), present, strict=True))
                 batch = {key: found[key] for key in assembler.keys}
             assembler.cast(batch)
             if pixels.replaced:

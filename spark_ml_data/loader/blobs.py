@@ -1,5 +1,6 @@
 """A binary column's values, left where the store put them, so that each is copied once: into its batch."""
 
+from array import array
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,12 @@ class Blobs:
     """For each row, the buffer that has its value, and the value's bounds in it."""
 
     def __init__(self, rows: int) -> None:
-        # Once glibc has freed a block this large, it keeps twice as much instead of returning each spent batch to the
-        # system, and then faulting in the next one a page at a time. The block itself is never touched.
-        np.empty(31 << 20, np.uint8)
-        self._buffers = np.empty(rows, object)
-        self._bounds = np.zeros((rows, 2), np.int32)
+        self._buffers: list[memoryview | None] = [None] * rows
+        # Unlike NumPy's, these arrays are quick to index one at a time.
+        self._starts, self._stops = array("i", [0]) * rows, array("i", [2**31 - 1]) * rows
+
+    def put_views(self, first: int, views: list[memoryview | None]) -> None:
+        self._buffers[first : first + len(views)] = views
 
     def put(self, first: int, column: pa.ChunkedArray) -> None:
         for chunk in filter(len, column.chunks):
@@ -32,24 +34,22 @@ class Blobs:
                 at: Any = slice(None)
                 if is_encoded:
                     at = (chunk.indices.fill_null(0) if chunk.null_count else chunk.indices).to_numpy()
-                self._bounds[first : first + rows, 0] = bounds[:-1][at]
-                self._bounds[first : first + rows, 1] = bounds[1:][at]
-            buffers = self._buffers[first : first + rows]
-            buffers.fill(memoryview(data or b""))
+                np.asarray(self._starts)[first : first + rows] = bounds[:-1][at]
+                np.asarray(self._stops)[first : first + rows] = bounds[1:][at]
+            buffer = memoryview(data or b"").cast("B")
             if chunk.null_count:
-                buffers[chunk.is_null().to_numpy(zero_copy_only=False)] = None
+                self.put_views(first, [buffer if valid else None for valid in chunk.is_valid().to_pylist()])
+            else:
+                self.put_views(first, [buffer] * rows)
             first += rows
 
     def view(self, position: int) -> memoryview | None:
-        buffer, (start, stop) = self._buffers[position], self._bounds[position].tolist()
-        return None if buffer is None else buffer[start:stop]
+        buffer = self._buffers[position]
+        return None if buffer is None else buffer[self._starts[position] : self._stops[position]]
 
-    def views(self, positions: np.ndarray) -> list[memoryview | None]:
-        places = zip(self._buffers[positions].tolist(), self._bounds[positions].tolist(), strict=True)
-        return [None if buffer is None else buffer[start:stop] for buffer, (start, stop) in places]
+    def copy(self, position: int) -> bytes | None:
+        buffer = self._buffers[position]
+        return None if buffer is None else buffer[self._starts[position] : self._stops[position]].tobytes()
 
-    def release(self, rows: slice) -> None:
-        self._buffers[rows] = None
-
-    def take(self, positions: np.ndarray) -> list[bytes | None]:
-        return [None if view is None else view.tobytes() for view in self.views(positions)]
+    def release(self, first: int, last: int) -> None:
+        self.put_views(first, [None] * (last - first))

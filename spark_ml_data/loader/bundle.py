@@ -48,8 +48,7 @@ class Bundle:
         holder, target = assembler.holder, assembler.target
         each = [Picks.of(planned.step, planned.windows) for planned in steps]
         picks, rows = Picks.joined(each), len(each[0])
-        for held, positions in picks.groups():
-            held.need(positions)
+        picks.need(range(len(picks)))
         with holder.meter.timing("decode_seconds"):
             joined = assembler.gather.joined(picks, len(steps))
             if holder.layout.has_padding_key:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from spark_ml_data.loader.held import Read
+from spark_ml_data.loader.holder import Read
 from spark_ml_data.loader.shard import Shard
 from spark_ml_data.loader.stats import Meter
 from spark_ml_data.stores.base import Store

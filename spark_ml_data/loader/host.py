@@ -4,6 +4,7 @@ import math
 import os
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from spark_ml_data.loader.ranks import Ranks
@@ -34,3 +35,11 @@ def _limits(*names: str) -> list[int]:
     except OSError:
         return []
     return [int(word) for word in words] if all(map(str.isdecimal, words)) else []
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each spent buffer to the system, and then faulting in the next a page at a time.
+
+    Once it has freed a block this large, it keeps twice as much. The block itself is never touched.
+    """
+    np.empty(31 << 20, np.uint8)

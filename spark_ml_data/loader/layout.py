@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.loader.options import LoaderOptions
+from spark_ml_data.schema.arrays import is_list
 from spark_ml_data.schema.cells import pixel_dtype
 from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
 
@@ -133,10 +134,6 @@ class Layout:
 def host_dtype(name: str) -> np.dtype:
     """NumPy has no bfloat16, so such values stay float32 until they become tensors."""
     return np.dtype("float32" if name == "bfloat16" else name)
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
 def _leaves(

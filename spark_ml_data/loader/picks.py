@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.loader import values
-from spark_ml_data.loader.held import HeldRows, Holder, Stored, matrices
+from spark_ml_data.loader.held import FEW_ROWS, HeldRows, Stored
+from spark_ml_data.loader.holder import Holder
 from spark_ml_data.loader.layout import Form
 from spark_ml_data.loader.workers import Task
 from spark_ml_data.order.steps import Step, Window
@@ -65,6 +66,24 @@ class Picks:
     def held(self, row: int) -> HeldRows:
         return self.windows[self.which[row]].held
 
+    def places(self, rows: slice = slice(None)) -> list[tuple[HeldRows, int]]:
+        windows = self.windows
+        return [
+            (windows[at].held, row)
+            for at, row in zip(self.which[rows].tolist(), self.positions[rows].tolist(), strict=True)
+        ]
+
+    def need(self, rows: range) -> None:
+        """Returns once these rows are in."""
+        if all(window.held.complete for window in self.windows):
+            return
+        if len(rows) <= FEW_ROWS:
+            for held, position in self.places(slice(rows.start, rows.stop)):
+                held.need([position])
+            return
+        for held, positions in self.part(rows).groups():
+            held.need(positions)
+
     def part(self, rows: range) -> "Picks":
         return Picks(self.windows, self.which[rows.start : rows.stop], self.positions[rows.start : rows.stop])
 
@@ -77,6 +96,9 @@ class Picks:
             yield self.windows[index].held, self.positions[self.which == index]
 
     def rows_per_source(self, sources: int) -> np.ndarray:
+        only = [window.held.only_source for window in self.windows]
+        if len(only) > 1 and None not in only:
+            return np.bincount(np.array(only)[self.which], minlength=sources)
         counts = np.zeros(sources, np.int64)
         for held, positions in self.groups():
             if held.only_source is None:
@@ -94,12 +116,13 @@ class Picks:
 
 
 class Gatherer:
-    """Gives the batch's entries for all leaves but the pixels."""
+    """Gives the batch's entries for all leaves but the pixels, from rows that are in."""
 
     def __init__(self, holder: Holder) -> None:
         self._memory = holder.memory
-        self._matrices = matrices(holder.layout)
-        self._leaves = [leaf for leaf in holder.layout.leaves if leaf.form not in (Form.NUMBER, Form.PIXELS)]
+        self._matrices = holder.matrices
+        self._holder = holder
+        self._tensors = [leaf for leaf in holder.layout.leaves if leaf.form is Form.TENSOR]
 
     def __call__(self, picks: Picks) -> dict[str, Any]:
         batch = self.joined(picks, 1)
@@ -113,30 +136,28 @@ class Gatherer:
 
     def joined(self, picks: Picks, steps: int) -> dict[str, Any]:
         """Entries that hold several steps of equal size, with each matrix of scalars as one flat entry."""
-        stored = self._take(picks)
-        batch = {}
+        holder, batch = self._holder, {}
+        stored = self._take(picks) if self._matrices or self._tensors or holder.in_arrow else {}
         for name, (_, keys) in self._matrices.items():
             # [steps, rows, columns] to [steps, columns, rows]; reshaping that makes the copy.
             batch[name] = stored[name].reshape(steps, -1, len(keys)).swapaxes(1, 2).reshape(-1)
-        for leaf in self._leaves:
-            if leaf.form is Form.TENSOR:
-                batch[leaf.key] = stored[leaf.key]
-                continue
-            if isinstance(blobs := stored[leaf.key], list):
-                batch[leaf.key] = blobs
-                if leaf.nullable:
-                    batch[leaf.present_key] = np.array([blob is not None for blob in blobs], bool)
-                continue
+        batch |= {leaf.key: stored[leaf.key] for leaf in self._tensors}
+        for leaf in holder.in_arrow:
             batch[leaf.key] = values.python_list(stored[leaf.key], leaf)
             if leaf.nullable:
                 batch[leaf.present_key] = values.presence(stored[leaf.key])
+        places = picks.places() if holder.texts or holder.blobs else []
+        for leaf in holder.texts:
+            batch[leaf.key] = [held.texts[leaf.key][position] for held, position in places]
+        for leaf in holder.blobs:
+            batch[leaf.key] = [held.blobs[leaf.key].copy(position) for held, position in places]
+        for leaf in (*holder.texts, *holder.blobs):
+            if leaf.nullable:
+                batch[leaf.present_key] = np.array([value is not None for value in batch[leaf.key]], bool)
         return batch
 
     def _take(self, picks: Picks) -> Stored:
-        parts = []
-        for held, positions in picks.groups():
-            held.need(positions)
-            parts.append(held.take(positions))
+        parts = [held.take(positions) for held, positions in picks.groups()]
         if len(parts) == 1:
             return parts[0]
         back = picks.which.argsort(kind="stable").argsort()
@@ -146,9 +167,6 @@ class Gatherer:
             arrays = [part[name] for part in parts]
             if isinstance(first, pa.Array):
                 joined[name] = pa.concat_arrays(arrays).take(back)
-            elif isinstance(first, list):
-                blobs = [blob for array in arrays for blob in array]
-                joined[name] = [blobs[row] for row in back.tolist()]
             else:
                 joined[name] = self._memory.take(self._memory.concatenate(arrays), for_arrays)
         return joined

@@ -9,7 +9,8 @@ from functools import partial
 from spark_ml_data.loader import bundle, host
 from spark_ml_data.loader.assemble import Assembled, Assembler, Assembly
 from spark_ml_data.loader.caches import DiskShelf, MemoryShelf, cached_read, direct_read
-from spark_ml_data.loader.held import HeldRows, Holder
+from spark_ml_data.loader.held import HeldRows
+from spark_ml_data.loader.holder import Holder
 from spark_ml_data.loader.layout import Layout
 from spark_ml_data.loader.options import LoaderOptions
 from spark_ml_data.loader.ranks import Ranks
@@ -81,7 +82,9 @@ class Pipeline:
             shelf = DiskShelf(options.cache_dir, store, layout.columns, job.ranks.rank)
             shelf.check_room(shard, partial(shard.stored_bytes, store, layout), job.ranks.local_size)
             read = cached_read(read, shard, shelf, meter)
-        self._holder = Holder(store, read, layout, target.memory, meter)
+        self._holder = Holder(store, read, layout, target.memory, meter, may_list=not options.cache)
+        if layout.pixels or self._holder.blobs:
+            host.keep_freed_memory()
         self._resident = (shard, HeldRows(self._holder, shard.pieces)) if shard and options.cache == "device" else None
         self._assembler = Assembler(self._holder, options, job.ranks.rank, target)
         self._run: _Run | None = None

@@ -1,6 +1,5 @@
 """Decoding the pixel fields of a batch's rows, and standing in for a row that is damaged."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -8,21 +7,21 @@ import numpy as np
 
 from spark_ml_data.loader import frames, labels
 from spark_ml_data.loader.frames import DecodedFrame, Frame, Size
-from spark_ml_data.loader.held import HeldRows, Holder
+from spark_ml_data.loader.held import HeldRows
+from spark_ml_data.loader.holder import Holder
 from spark_ml_data.loader.layout import Leaf
 from spark_ml_data.loader.options import Batch, LoaderOptions
 from spark_ml_data.loader.picks import Picks
+from spark_ml_data.loader.shortcuts import Shortcuts
 from spark_ml_data.loader.target import Array
-from spark_ml_data.schema.cells import CellError, open_cell, read_whole_jpeg
-
-THUMBNAIL_PIXELS = 128 * 128
+from spark_ml_data.schema.cells import CellError, open_cell
 
 
 class PixelBatch:
     """The pixel entries of one batch. Several threads may fill its rows."""
 
-    def __init__(self, holder: Holder, options: LoaderOptions, rows: int) -> None:
-        self._holder, self._options = holder, options
+    def __init__(self, holder: Holder, options: LoaderOptions, shortcuts: Shortcuts, rows: int) -> None:
+        self._holder, self._options, self._shortcuts = holder, options, shortcuts
         self._leaves = holder.layout.pixels
         # `transform` gets each row's own arrays, and the batch is made from what it returns.
         self._channels_last = options.channels_last or options.transform is not None
@@ -30,32 +29,25 @@ class PixelBatch:
             leaf.key: self._empty(leaf, leaf.shape, rows) if leaf.shape and not options.transform else [None] * rows
             for leaf in self._leaves
         }
-        self.present = np.zeros((len(self._leaves), rows), bool)
+        self.present = [[True] * len(self._leaves) for _ in range(rows)]
+        """By row, then by leaf."""
         self.replaced: dict[int, str] = {}
         """For each row that another stands in for, why."""
         self._placements: dict[int, labels.Placement | None] = {}
 
-    def fill_thumbnails(self, picks: Picks, rows: range) -> bool:
-        """Fills these rows and returns True, if each is one small JPEG file, whole. `fill` would double their cost."""
-        options, [leaf, *others] = self._options, self._leaves
-        if others or leaf.checksums or options.crop or options.resize or options.transform or options.cache == "device":
-            return False
-        if not (leaf.is_image and leaf.shape and leaf.dtype == np.uint8 and math.prod(leaf.shape) <= THUMBNAIL_PIXELS):
-            return False
-        part = picks.part(rows)
-        decoded = np.empty((len(rows), *leaf.shape, frames.planar_shape(leaf, leaf.shape)[0]), np.uint8)
-        for index in set(part.which.tolist()):
-            at = np.flatnonzero(part.which == index)
-            cells = part.windows[index].held.plain_cells(leaf.key, part.positions[at])
-            if not all(map(read_whole_jpeg, cells, map(decoded.__getitem__, at.tolist()))):
-                return False
-        out = self.values[leaf.key][rows.start : rows.stop]
-        out[...] = decoded if self._channels_last else decoded.transpose(0, 3, 1, 2)
-        self.present[0, rows.start : rows.stop] = True
-        return True
+    def fill(self, picks: Picks, rows: range, words: list[list[int]] | None) -> None:
+        """`words` has two for each row of the batch, which place a random crop."""
+        places = picks.places(slice(rows.start, rows.stop))
+        if self._shortcuts.thumbnails(places, self.values, rows):
+            return
+        filled = self._shortcuts.packed(places, self.values, rows, words, self._empty)
+        for row, (held, position) in zip(rows, places, strict=True):
+            if row in filled:
+                self.present[row] = filled[row]
+            else:
+                self._fill_row(picks, held, position, row, words[row] if words else None)
 
-    def fill(self, picks: Picks, row: int, words: list[int] | None) -> None:
-        held, position = picks.held(row), int(picks.positions[row])
+    def _fill_row(self, picks: Picks, held: HeldRows, position: int, row: int, words: list[int] | None) -> None:
         try:
             self._decode(held, position, row, words)
         except CellError as error:
@@ -81,7 +73,7 @@ class PixelBatch:
     def _replace(self, picks: Picks, row: int, words: list[int] | None, problem: str) -> None:
         held = picks.held(row)
         for position in picks.stand_ins(row):
-            held.need(np.array([position]))
+            held.need([position])
             try:
                 self._decode(held, position, row, words)
             except CellError:
@@ -109,7 +101,7 @@ class PixelBatch:
             first = next(filter(None, found), None)
             self._placements[row] = first and _placement(first, (top, left), crop)
         for index, (leaf, frame) in enumerate(zip(self._leaves, found, strict=True)):
-            self.present[index, row] = frame is not None
+            self.present[row][index] = frame is not None
             column = self.values[leaf.key]
             if isinstance(column, list):
                 column[row] = frame and self._empty(leaf, leaf.shape or frame.size)
@@ -127,7 +119,8 @@ class PixelBatch:
 
     def _open(self, held: HeldRows, position: int, *, whole: bool) -> list[Frame | None]:
         found: list[Frame | None] = []
-        for leaf, (data, checksum) in zip(self._leaves, held.cells(position), strict=True):
+        for leaf in self._leaves:
+            data, checksum = held.cells[leaf.key].view(position), held.checksum(leaf, position)
             assert leaf.field is not None
             try:
                 frame: Frame | None = None if data is None else open_cell(data, leaf.field, checksum)

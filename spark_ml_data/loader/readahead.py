@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spark_ml_data.loader.held import HeldRows, Holder, piece_bytes
+from spark_ml_data.loader.held import HeldRows, piece_bytes
+from spark_ml_data.loader.holder import Holder
 from spark_ml_data.loader.picks import OpenWindow
 from spark_ml_data.loader.shard import Shard
 from spark_ml_data.loader.workers import Workers
@@ -125,8 +126,8 @@ class ReadAhead:
                 self._open[draw.window.stream] = self._open_window(draw.window)
             opened = self._open[draw.window.stream]
             if draw.window.rows < READ_WHOLE_ROWS and not opened.held.complete:
-                pieces = opened.held.piece_of(opened.positions.result()[draw.start : draw.stop])
-                self._read(opened.held, dict.fromkeys(pieces.tolist()))
+                positions = opened.positions.result()[draw.start : draw.stop]
+                self._read(opened.held, opened.held.pieces_of(positions))
             windows.append(opened)
         self._planned.append(Planned(step, after, last, windows))
         self._upcoming = next(self._steps, None)

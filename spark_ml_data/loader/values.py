@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_ml_data.loader import labels
-from spark_ml_data.loader.layout import Form, Leaf, is_list
+from spark_ml_data.loader.layout import Form, Leaf
+from spark_ml_data.schema.arrays import is_list
 from spark_ml_data.schema.fields import Kind
 
 

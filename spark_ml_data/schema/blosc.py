@@ -24,7 +24,7 @@ class _Parameters(ctypes.Structure):
     _fields_ = (("nthreads", ctypes.c_int16), ("others", ctypes.c_void_p * 15))
 
 
-def _library_path() -> str:
+def library_path() -> str:
     spec = importlib.util.find_spec("blosc2")
     for folder in (spec and spec.submodule_search_locations) or ():
         for path in sorted(Path(folder).glob("*/libblosc2.*")):
@@ -42,7 +42,7 @@ def _library_path() -> str:
 @functools.cache
 def _libraries() -> tuple[ctypes.CDLL, ctypes.PyDLL]:
     """The library twice: calls through the first release the GIL, which would only slow the second's short ones."""
-    path = _library_path()
+    path = library_path()
     long, short = ctypes.CDLL(path), ctypes.PyDLL(path)
     pointer, integer = ctypes.c_void_p, ctypes.c_int32
     short.blosc2_init()

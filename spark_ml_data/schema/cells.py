@@ -17,7 +17,7 @@ Buffer: TypeAlias = Any
 """bytes, a memoryview, a pyarrow.Buffer or any other contiguous buffer."""
 
 # NumPy's one-letter names of the types that each kind is stored in.
-_STORED_TYPES = {Kind.IMAGE: "BH", Kind.MASK: "Bi", Kind.DISPARITY: "f", Kind.DEPTH: "f"}
+STORED_TYPES = {Kind.IMAGE: "BH", Kind.MASK: "Bi", Kind.DISPARITY: "f", Kind.DEPTH: "f"}
 
 
 class CellError(ValueError):
@@ -59,7 +59,7 @@ class _PackedCell(Cell):
         header, self._body = container.unpack(data)
         layout, dtype, shape, _ = header
         is_picture = shape[0] > 1 or layout == container.JPEG
-        if dtype.char not in _STORED_TYPES[field.kind] or (is_picture and field.kind is not Kind.IMAGE):
+        if dtype.char not in STORED_TYPES[field.kind] or (is_picture and field.kind is not Kind.IMAGE):
             raise ValueError(
                 f"the cell holds {shape[0]} channel(s) of {dtype}, which the kind '{field.kind}' "
                 "does not. Correct the kind in `fields`."

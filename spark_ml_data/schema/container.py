@@ -21,7 +21,7 @@ MAX_RAW_BYTES = 4096
 _HEADER = struct.Struct("<4sq16s")
 _FIELDS = struct.Struct("<4B2I2H")
 _HASHED_FROM = _HEADER.size - _FIELDS.size
-_DTYPES = tuple(np.dtype(code) for code in ("u1", "<u2", "<i4", "<f4"))
+DTYPES = tuple(np.dtype(code) for code in ("u1", "<u2", "<i4", "<f4"))
 # For each of those, how many channels it may have.
 _MAX_CHANNELS = (4, 4, 1, 1)
 _local = threading.local()
@@ -43,7 +43,7 @@ def checksum(data: bytes | memoryview) -> int:
 
 
 def _pack(layout: int, dtype: np.dtype, shape: tuple[int, ...], body: bytes, tile: tuple[int, int] = (0, 0)) -> bytes:
-    hashed = _FIELDS.pack(VERSION, layout, _DTYPES.index(dtype), *shape, *tile) + body
+    hashed = _FIELDS.pack(VERSION, layout, DTYPES.index(dtype), *shape, *tile) + body
     return MAGIC + checksum(hashed).to_bytes(8, "little", signed=True) + hashed
 
 
@@ -58,7 +58,7 @@ def pack_pixels(pixels: np.ndarray, *, is_mask: bool = False) -> bytes:
 
 
 def pack_jpeg(data: bytes, shape: tuple[int, ...]) -> bytes:
-    return _pack(JPEG, _DTYPES[0], shape, data)
+    return _pack(JPEG, DTYPES[0], shape, data)
 
 
 def unpack(cell: memoryview) -> tuple[Header, memoryview]:
@@ -78,12 +78,12 @@ def _parse_header(fields: bytes) -> Header:
         raise ValueError(
             f"the cell has format version {version}, and this release reads {VERSION}. Upgrade spark-ml-data."
         )
-    if layout > JPEG or code >= len(_DTYPES) or not 1 <= channels <= _MAX_CHANNELS[code]:
+    if layout > JPEG or code >= len(DTYPES) or not 1 <= channels <= _MAX_CHANNELS[code]:
         raise damaged("cell", f"layout {layout} with {channels} channels of type {code} is not in the format")
     if layout == TILES and not (0 < tile_height <= MAX_TILE_SIDE and 0 < tile_width <= MAX_TILE_SIDE):
         raise damaged("cell", f"tiles of {tile_height} x {tile_width} are not in the format")
     check_size(height, width)
-    dtype, shape = _DTYPES[code], (channels, height, width)
+    dtype, shape = DTYPES[code], (channels, height, width)
     return Header(layout, dtype, shape, Grid(dtype, shape, (tile_height, tile_width)) if layout == TILES else None)
 
 

@@ -1,10 +1,9 @@
 """Cells as files that other programs decode, with no loss."""
 
-import io
-
 import numpy as np
 
 from spark_ml_data.schema import container, png
+from spark_ml_data.schema.arrays import as_npy
 from spark_ml_data.schema.cells import Buffer, open_cell, probe
 from spark_ml_data.schema.conversion import DEFERRED_MAGIC
 from spark_ml_data.schema.fields import Field, Kind
@@ -38,9 +37,7 @@ def file_of(pixels: np.ndarray, *, compress: bool = True) -> bytes:
     """[C, H, W] pixels as PNG or, without `compress`, as PNM. What those cannot hold becomes .npy."""
     channels, height, width = pixels.shape
     if pixels.dtype not in (np.uint8, np.uint16):
-        file = io.BytesIO()
-        np.save(file, pixels[0])
-        return file.getvalue()
+        return as_npy(pixels[0])
     if compress or channels == 4:
         return png.encode(pixels)
     # Stacking copies a channel at a time, which is several times faster than copying a transposed array.

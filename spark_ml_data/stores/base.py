@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +64,13 @@ class Store(ABC):
     def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
         """Like `read`, for rows that are not kept: to save a copy, a binary column may come dictionary-encoded."""
         return self.read(block, start, stop, columns)
+
+    def lists(self, block: int, start: int, stop: int, columns: Sequence[str]) -> dict[str, list[Any]]:
+        """Those of these columns of text and cells that are quicker to get as Python lists of str, memoryview and None.
+
+        Where a block is a few large rows, that saves two copies of each cell, and most of the time under the GIL.
+        """
+        return {}
 
     def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
         """All rows of these blocks, which ascend. Each table holds one or more whole blocks."""

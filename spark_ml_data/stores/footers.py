@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -13,16 +14,18 @@ import pyarrow.parquet as pq
 from spark_ml_data.schema.fields import METADATA_KEY
 from spark_ml_data.stores.columns import is_list, storage
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.mapping import can_map, mapped
-from spark_ml_data.stores.pages import values_in
+from spark_ml_data.stores.mapping import can_map
+
+try:
+    from spark_ml_data.stores._pages import read_columns
+except ImportError:  # installed with no C compiler
+    read_columns = None  # type: ignore[assignment]
 
 SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 # On a column of a table's schema: how files know it, where they do not use its name.
 PHYSICAL_NAME_KEY = b"physical_name"
 FIELD_ID_KEY = b"PARQUET:field_id"
 
-# Below this, finding a value in Python costs more than Arrow's copies of it.
-_LENT_VALUE_BYTES = 16 << 10
 _MICROSECONDS_A_DAY = 86_400_000_000
 _JULIAN_DAY_ZERO = -2_440_588 * _MICROSECONDS_A_DAY
 _UNSIGNED_EXCESS = (2**32 * _MICROSECONDS_A_DAY + 2**64 // 1000) % 2**64
@@ -105,26 +108,33 @@ class Footer:
             return [_viewed(array, self.columns[name].type) for name, array in zip(columns, arrays, strict=True)]
         return arrays
 
-    def lend(self, group: int, columns: Sequence[str]) -> dict[str, pa.Array]:
-        """Those of these columns whose values are large bytes that can stay in the page cache, for `Store.lend`."""
-        binary = [name for name in columns if self.columns[name].type == pa.binary()]
-        if not binary or not self._location.is_local or not can_map(self._location.path):
+    def lists(self, group: int, rows: int, columns: Sequence[str]) -> dict[str, list[Any]]:
+        """For `Store.lists`: those of these columns that lie uncompressed in the page cache."""
+        if not self._mappable:
             return {}
-        row_group, lent = self.metadata.row_group(group), {}
-        with open(self._location.path, "rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
-            if status.st_size != self._file.size or self._file.modified not in (None, status.st_mtime_ns):
-                return {}  # `read` says what has changed.
-            for name in binary:
-                chunk = row_group.column(self.leaves[name][0])
-                start, nbytes, rows = chunk.data_page_offset, chunk.total_compressed_size, row_group.num_rows
-                is_plain = chunk.compression == "UNCOMPRESSED" and not chunk.has_dictionary_page
-                if is_plain and rows * _LENT_VALUE_BYTES <= nbytes < 2**31 and 0 < start <= status.st_size - nbytes:
-                    data = mapped(file.fileno(), start, nbytes)
-                    optional = self.metadata.schema.column(self.leaves[name][0]).max_definition_level > 0
-                    if data is not None and (values := values_in(data, rows, optional=optional)) is not None:
-                        lent[name] = values
-        return lent
+        row_group, names, chunks = self.metadata.row_group(group), [], []
+        for name in columns:
+            if name in self._mappable:
+                leaf, optional, is_text = self._mappable[name]
+                chunk = row_group.column(leaf)
+                if chunk.compression == "UNCOMPRESSED":
+                    names.append(name)
+                    chunks.append((chunk.data_page_offset, chunk.total_compressed_size, optional, is_text))
+        file, modified = self._file, -1 if self._file.modified is None else self._file.modified
+        found = read_columns(os.fsencode(self._location.path), file.size, modified, rows, chunks)
+        return {name: values for name, values in zip(names, found or (), strict=False) if values is not None}
+
+    @cached_property
+    def _mappable(self) -> dict[str, tuple[int, bool, bool]]:
+        """For each column of bytes or text: its leaf, whether that has levels for nulls, and whether it is text."""
+        if read_columns is None or not self._location.is_local or not can_map(self._location.path):
+            return {}
+        schema, is_text = self.metadata.schema, {pa.binary().id: False, pa.string().id: True}
+        return {
+            name: (leaf := self.leaves[name][0], schema.column(leaf).max_definition_level > 0, is_text[column.type.id])
+            for name, column in self.columns.items()
+            if column.type.id in is_text
+        }
 
     def _check_remote(self, modified: int) -> None:
         """A kept handle would go on reading a rewritten object at the old offsets."""

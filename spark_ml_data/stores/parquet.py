@@ -6,13 +6,13 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from spark_ml_data.schema.fields import PIXEL_KINDS, field_of
 from spark_ml_data.stores.base import Blocks, Store, runs, table_of
 from spark_ml_data.stores.columns import conform
 from spark_ml_data.stores.filesystems import REMOTE_THREADS
@@ -78,24 +78,28 @@ class ParquetStore(Store):
         self.blocks = Blocks(rows, nbytes, source)
         self._root, self._files, self._mapping = root, index.files, mapping
         self._types = {column.name: column.type for column in index.schema}
-        # Cells have checksums, so one that changes under its map is never misread.
-        self._cells = {
-            column.name
-            for column in index.schema
-            if column.type == pa.binary() and (field := field_of(column)) and field.kind in PIXEL_KINDS
-        }
         self._token = uuid.uuid4().hex
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
-        return self._block(block, start, stop, columns, lend=False)
-
-    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
-        return self._block(block, start, stop, columns, lend=True)
-
-    def _block(self, block: int, start: int, stop: int, columns: Sequence[str], *, lend: bool) -> pa.Table:
         rows = int(self.blocks.rows[block])
-        table = self._read(int(self._file[block]), [int(self._group[block])], rows, columns, lend=lend)
+        table = self._read(int(self._file[block]), [int(self._group[block])], rows, columns)
         return table if stop - start == rows else table.slice(start, stop - start)
+
+    def lists(self, block: int, start: int, stop: int, columns: Sequence[str]) -> dict[str, list[Any]]:
+        if not self._root.is_local:
+            return {}
+        number, rows = self._file.item(block), self.blocks.rows.item(block)
+        file = self._files[number]
+        footer = _footers.get((self._token, number)) or retried(file.locate(self._root), partial(self._footer, number))
+        stored = [name for name in columns if name not in file.constants]
+        found = footer.lists(
+            self._group.item(block), rows, [name for name in stored if self._is_as_typed(footer, name)]
+        )
+        found |= {name: [None] * rows for name in stored if name not in footer.columns}
+        return found if stop - start == rows else {name: values[start:stop] for name, values in found.items()}
+
+    def _is_as_typed(self, footer: Footer, name: str) -> bool:
+        return name in footer.columns and footer.columns[name].type.id == self._types[name].id
 
     def stamp(self) -> str:
         """Files of two folders can agree in name, size and time."""
@@ -164,27 +168,21 @@ class ParquetStore(Store):
                 "Restore the file, or write the table again."
             )
 
-    def _read(
-        self, number: int, groups: list[int], rows: int, columns: Sequence[str], *, lend: bool = False
-    ) -> pa.Table:
+    def _read(self, number: int, groups: list[int], rows: int, columns: Sequence[str]) -> pa.Table:
         file = self._files[number]
         location = file.locate(self._root)
 
         def read() -> list[pa.ChunkedArray | pa.Array]:
             stored = [name for name in columns if name not in file.constants]
-            found, lent = {}, {}
+            found = {}
             if stored:
                 footer = self._footer(number)
                 stored = [name for name in stored if name in footer.columns]
-                lent = footer.lend(groups[0], [name for name in stored if name in self._cells]) if lend else {}
-                stored = [name for name in stored if name not in lent]
                 found = dict(zip(stored, footer.read(groups, stored), strict=True)) if stored else {}
-            if any(len(array) != rows for array in (found | lent).values()):
+            if any(len(array) != rows for array in found.values()):
                 raise pa.ArrowInvalid(f"a column of row groups {groups} does not have {rows} rows.")
             return [
-                lent[name]
-                if name in lent
-                else conform(found[name], self._types[name])
+                conform(found[name], self._types[name])
                 if name in found
                 else pa.repeat(file.constants[name], rows)
                 if name in file.constants

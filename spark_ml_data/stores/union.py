@@ -1,8 +1,9 @@
 """Several stores as one, end to end."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -46,14 +47,31 @@ class Union(Store):
         self.fingerprint = fingerprint_of(*(part.fingerprint for part in parts), self.blocks.source, *self.sources)
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
-        number = int(self._part_of(block))
-        table = self._parts[number].read(block - int(self._firsts[number]), start, stop, self._own(number, columns))
-        return self._widen(table, columns, self.blocks.source[block : block + 1], np.array([stop - start]))
+        return self._through(lambda part: part.read, block, start, stop, columns)
 
     def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+        return self._through(lambda part: part.lend, block, start, stop, columns)
+
+    def _through(
+        self,
+        reader: Callable[[Store], Callable[..., pa.Table]],
+        block: int,
+        start: int,
+        stop: int,
+        columns: Sequence[str],
+    ) -> pa.Table:
         number = int(self._part_of(block))
-        table = self._parts[number].lend(block - int(self._firsts[number]), start, stop, self._own(number, columns))
+        table = reader(self._parts[number])(block - int(self._firsts[number]), start, stop, self._own(number, columns))
         return self._widen(table, columns, self.blocks.source[block : block + 1], np.array([stop - start]))
+
+    def lists(self, block: int, start: int, stop: int, columns: Sequence[str]) -> dict[str, list[Any]]:
+        number = int(self._part_of(block))
+        own = [name for name in columns if name in self._alike[number]]
+        found = self._parts[number].lists(block - int(self._firsts[number]), start, stop, own)
+        found |= {name: [None] * (stop - start) for name in columns if name not in self._names[number]}
+        if SOURCE in columns:
+            found[SOURCE] = [self.sources[self.blocks.source[block]]] * (stop - start)
+        return found
 
     def stamp(self) -> str:
         return "".join(part.stamp() for part in self._parts)
@@ -71,18 +89,22 @@ class Union(Store):
                 yield self._widen(table, columns, self.blocks.source[own + first], self.blocks.rows[own + first])
 
     def may_match(self, predicate: pc.Expression, columns: Sequence[str]) -> NDArray[np.bool_]:
-        def means_the_same(number: int, name: str) -> bool:
-            own = self._own(number, [name])
-            return bool(own) and self._parts[number].schema.field(name).type == self._types[name]
-
         return np.concatenate(
             [
                 part.may_match(predicate, columns)
-                if all(means_the_same(number, name) for name in columns)
+                if self._alike[number].issuperset(columns)
                 else np.ones(len(part.blocks), bool)
                 for number, part in enumerate(self._parts)
             ]
         )
+
+    @cached_property
+    def _alike(self) -> list[set[str]]:
+        """For each part, the columns whose values mean the same there as here."""
+        same = (
+            {column.name for column in part.schema if column.type == self._types[column.name]} for part in self._parts
+        )
+        return [names - {SOURCE} for names in same]
 
     def _part_of(self, blocks: int | NDArray[np.int64]) -> NDArray[np.int64]:
         return np.asarray(np.searchsorted(self._firsts, blocks, "right") - 1)

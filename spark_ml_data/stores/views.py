@@ -1,6 +1,7 @@
 """Some of a store's rows as a store, in at most a bit per row."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -64,9 +65,23 @@ class View(Store):
         return self._through(self._parent.read, block, start, stop, columns)
 
     def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
-        # What is lent holds on to the rows between those chosen, so it pays only where most are.
-        is_dense = self.blocks.rows[block] >= 0.75 * self._parent.blocks.rows[self._block[block]]
-        return self._through(self._parent.lend if is_dense else self._parent.read, block, start, stop, columns)
+        return self._through(
+            self._parent.lend if self._is_dense(block) else self._parent.read, block, start, stop, columns
+        )
+
+    def lists(self, block: int, start: int, stop: int, columns: Sequence[str]) -> dict[str, list[Any]]:
+        below = self._block.item(block)
+        if self._start[block] == self._stop[block]:
+            return self._parent.lists(below, start, stop, columns)
+        if not self._is_dense(block):
+            return {}
+        rows = self._rows(block)[start:stop].tolist()
+        found = self._parent.lists(below, 0, self._parent.blocks.rows.item(below), columns)
+        return {name: [values[row] for row in rows] for name, values in found.items()}
+
+    def _is_dense(self, block: int) -> bool:
+        """What is not copied holds on to the rows between those chosen, so it pays only where most are."""
+        return self.blocks.rows[block] >= 0.75 * self._parent.blocks.rows[self._block[block]]
 
     def _through(
         self, read: Callable[..., pa.Table], block: int, start: int, stop: int, columns: Sequence[str]

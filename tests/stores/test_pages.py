@@ -8,10 +8,26 @@ import pytest
 
 import spark_ml_data as smd
 from spark_ml_data.schema.fields import Field, Kind, with_field
-from spark_ml_data.stores.pages import values_in
+from spark_ml_data.stores import footers
+from tests.conftest import lacking
 from tests.loader.tables import cell
 
 PLAIN = {"compression": "none", "use_dictionary": False, "data_page_version": "1.0"}  # as Spark writes our cells
+
+
+@pytest.fixture
+def values_in(tmp_path):
+    if footers.read_columns is None:
+        lacking("the C extensions are not built; run `python build.py test` with a C compiler")
+
+    def read(chunk, rows, *, optional, text=False):
+        path = tmp_path / "chunk"
+        path.unlink(missing_ok=True)
+        path.write_bytes(b"PAR1" + chunk)
+        [found] = footers.read_columns(bytes(path), 4 + len(chunk), -1, rows, [(4, len(chunk), optional, text)])
+        return found
+
+    return read
 
 
 def chunk_of(values, nullable, **options):
@@ -24,51 +40,75 @@ def chunk_of(values, nullable, **options):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_values_are_found_among_any_nulls_and_pages(seed):
+def test_values_are_found_among_any_nulls_and_pages(values_in, seed):
     rng = np.random.default_rng(seed)
     nulls = rng.choice([0, 0.05, 0.5, 1])
     values = [None if rng.random() < nulls else rng.bytes(rng.integers(40)) for _ in range(rng.integers(1, 200))]
     nullable = bool(nulls or seed % 2)
     pages = {"data_page_size": int(rng.integers(1, 2000)), "write_batch_size": int(rng.integers(1, 50))}
     chunk = chunk_of(values, nullable, write_statistics=bool(seed % 3), write_page_checksum=seed % 5 == 0, **pages)
-    found = values_in(pa.py_buffer(chunk), len(values), optional=nullable)
-    found.validate(full=True)
-    assert found.to_pylist() == values
+    assert values_in(chunk, len(values), optional=nullable) == values
 
 
 @pytest.mark.parametrize(
     "options",
     [{"data_page_version": "2.0"}, {"use_dictionary": True}, {"column_encoding": "DELTA_LENGTH_BYTE_ARRAY"}],
 )
-def test_other_encodings_are_left_to_arrow(options):
-    assert values_in(pa.py_buffer(chunk_of([b"a", b"bc"], True, **options)), 2, optional=True) is None
+def test_other_encodings_are_left_to_arrow(values_in, options):
+    assert values_in(chunk_of([b"a", b"bc"], True, **options), 2, optional=True) is None
 
 
-def test_a_damaged_chunk_is_left_to_arrow_or_changes_one_value_in_place():
+def test_a_damaged_chunk_is_left_to_arrow_or_changes_one_value_in_place(values_in):
     values = [b"first", None, b"second", b"third", None]
     chunk = chunk_of(values, True, write_statistics=False)
     for at in range(len(chunk)):
-        assert values_in(pa.py_buffer(chunk[:at]), 5, optional=True) is None
+        assert values_in(chunk[:at], 5, optional=True) is None
         for bit in range(8):
             damaged = chunk[:at] + bytes([chunk[at] ^ 1 << bit]) + chunk[at + 1 :]
-            if (found := values_in(pa.py_buffer(damaged), 5, optional=True)) is not None:
-                found.validate(full=True)
-                assert sum(one != other for one, other in zip(found.to_pylist(), values, strict=True)) <= 1
+            if (found := values_in(damaged, 5, optional=True)) is not None:
+                assert sum(one != other for one, other in zip(found, values, strict=True)) <= 1
 
 
+def test_text_is_decoded_unless_it_is_not_utf_8(values_in):
+    assert values_in(chunk_of(["é".encode(), None, b""], True), 3, optional=True, text=True) == ["é", None, ""]
+    assert values_in(chunk_of([b"a", b"\xff"], True), 2, optional=True, text=True) is None
+
+
+@pytest.mark.usefixtures("values_in")
+def test_a_changed_file_or_a_chunk_past_its_end_is_left_to_arrow(tmp_path):
+    chunk, path = chunk_of([b"a"], False), tmp_path / "chunk"
+    path.write_bytes(chunk)
+    size, modified = len(chunk), path.stat().st_mtime_ns
+
+    def read(size, modified, offset=0):
+        return footers.read_columns(bytes(path), size, modified, 1, [(offset, len(chunk), False, False)])
+
+    assert read(size, modified) == [[b"a"]]
+    assert read(size + 1, modified) == read(size, modified + 1) == [None]
+    assert read(size, modified, 1) is read(size, modified, -1) is None
+
+
+@pytest.mark.usefixtures("values_in")
 @pytest.mark.parametrize("view", [lambda c: c, lambda c: smd.union([c]), lambda c: c.filter(pc.field("n") != 5)])
 def test_cells_of_a_local_file_reach_their_rows_without_a_copy(tmp_path, view):
     field = Field(kind=Kind.IMAGE, shape=(100, 120))
     images = np.random.default_rng(0).integers(0, 256, (12, 100, 120, 3), np.uint8)
     images[3] = 0
     cells = [None if n == 3 else cell(image, field) for n, image in enumerate(images)]
-    schema = pa.schema([pa.field("n", pa.int64()), with_field(pa.field("image", pa.binary()), field)])
-    pq.write_table(pa.table({"n": range(12), "image": cells}, schema), tmp_path / "a.parquet", 4, **PLAIN)
+    schema = pa.schema(
+        [pa.field("n", pa.int64()), pa.field("name", pa.string()), with_field(pa.field("image", pa.binary()), field)]
+    )
+    names = [None if n == 6 else f"größe {n}" for n in range(12)]
+    pq.write_table(
+        pa.table({"n": range(12), "name": names, "image": cells}, schema), tmp_path / "a.parquet", 4, **PLAIN
+    )
     converter = view(smd.open_dataset(tmp_path))
-    assert pa.types.is_dictionary(converter._store.lend(1, 1, 3, ["image"])["image"].type)
+    assert {type(view.obj).__name__ for view in converter._store.lists(1, 1, 3, ["image"])["image"]} == {"Map"}
     seen = 0
     for rank in range(2):
         for batch in converter.dataloader(3, rank=rank, world_size=2, channels_last=True, framework="numpy"):
             np.testing.assert_array_equal(batch["image"], images[batch["n"]])
+            assert batch["name"] == [names[n] for n in batch["n"]]
+            assert batch["image_present"].tolist() == (batch["n"] != 3).tolist()
             seen += len(batch["n"])
     assert seen == len(converter)

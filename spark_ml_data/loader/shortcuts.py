@@ -1,0 +1,86 @@
+"""Filling rows of a batch with next to no Python, where their cells need no more than decoding and cropping.
+
+Neither way reports a fault. They leave the row to `PixelBatch.fill`, which gives the same pixels or names the cause.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spark_ml_data.loader import frames
+from spark_ml_data.loader.held import HeldRows
+from spark_ml_data.loader.layout import Layout, Leaf
+from spark_ml_data.loader.options import LoaderOptions
+from spark_ml_data.schema import crops
+from spark_ml_data.schema.cells import read_whole_jpeg
+
+THUMBNAIL_PIXELS = 128 * 128
+
+Places = Sequence[tuple[HeldRows, int]]
+
+
+class Shortcuts:
+    def __init__(self, layout: Layout, options: LoaderOptions) -> None:
+        self._leaves, self._crop = layout.pixels, options.crop
+        last = options.channels_last or options.transform is not None
+        self._interleaved = [last and leaf.is_image for leaf in self._leaves]
+        self._types = [crops.type_and_null(leaf.field, np.dtype(leaf.dtype)) for leaf in self._leaves if leaf.field]
+        is_plain = not (options.resize or options.cache == "device" or layout.moved_boxes)
+        is_plain = is_plain and bool(self._leaves) and not any(leaf.checksums for leaf in self._leaves)
+        self._decoder = crops.decoder() if is_plain and None not in self._types else None
+        self._has_thumbnails = is_plain and not (options.crop or options.transform) and _are_thumbnails(self._leaves)
+
+    def thumbnails(self, places: Places, values: dict[str, Any], rows: range) -> bool:
+        """Fills these rows and returns True, if each is one small JPEG file, whole."""
+        if not self._has_thumbnails:
+            return False
+        [leaf] = self._leaves
+        assert leaf.shape is not None
+        decoded = np.empty((len(rows), *leaf.shape, frames.planar_shape(leaf, leaf.shape)[0]), np.uint8)
+        if not all(map(read_whole_jpeg, (held.cells[leaf.key].view(at) for held, at in places), decoded)):
+            return False
+        values[leaf.key][rows.start : rows.stop] = decoded if self._interleaved[0] else decoded.transpose(0, 3, 1, 2)
+        return True
+
+    def packed(
+        self,
+        places: Places,
+        values: dict[str, Any],
+        rows: range,
+        words: list[list[int]] | None,
+        empty: Callable[[Leaf, tuple[int, ...]], np.ndarray],
+    ) -> dict[int, list[bool]]:
+        """Fills the rows whose cells are all tiles, masks or null. For each, returns which leaves are present."""
+        if self._decoder is None:
+            return {}
+        size_of, crop, jobs, owners, filled = self._decoder.size, self._crop, [], [], {}
+        keys = [leaf.key for leaf in self._leaves]
+        each = list(zip(self._leaves, map(values.__getitem__, keys), self._interleaved, self._types, strict=True))
+        for row, (held, position) in zip(rows, places, strict=True):
+            cells = [held.cells[key].view(position) for key in keys]
+            sizes = {size_of(cell) for cell in cells if cell is not None}
+            if None in sizes or len(sizes) != 1:
+                continue
+            [size] = sizes
+            if not crop and any(leaf.shape not in (None, size) for leaf in self._leaves):
+                continue
+            top, left = frames.corner(size, crop, words[row] if words else None) if crop else (0, 0)
+            for cell, (leaf, column, is_interleaved, type_and_null) in zip(cells, each, strict=True):
+                if isinstance(column, list):
+                    column[row] = None if cell is None else empty(leaf, leaf.shape or size)
+                if (out := column[row]) is not None:
+                    jobs.append((cell, out.transpose(2, 0, 1) if is_interleaved else out, top, left, type_and_null))
+                    owners.append(row)
+            filled[row] = [cell is not None for cell in cells]
+        if jobs and not all(done := self._decoder.fill(jobs)):
+            declined = {row for row, is_done in zip(owners, done, strict=True) if not is_done}
+            return {row: present for row, present in filled.items() if row not in declined}
+        return filled
+
+
+def _are_thumbnails(leaves: Sequence[Leaf]) -> bool:
+    leaf, *others = leaves
+    is_small = leaf.shape is not None and math.prod(leaf.shape) <= THUMBNAIL_PIXELS
+    return not others and leaf.is_image and leaf.dtype == np.uint8 and is_small

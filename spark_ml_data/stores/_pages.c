@@ -1,0 +1,258 @@
+/* Finds the values of plain, uncompressed Parquet columns of bytes where they lie in the page cache.
+ *
+ * Arrow's reader copies each value twice, which for image cells costs as much as decoding a crop of them. Whatever is
+ * not as expected is declined, and Arrow then reads or refuses it. */
+
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+#if defined(__linux__) && !defined(MADV_POPULATE_READ)
+#define MADV_POPULATE_READ 22
+#endif
+
+/* Field numbers and values of parquet.thrift, then types of Thrift's compact protocol. */
+enum { TYPE = 1, SIZE = 2, STORED_SIZE = 3, DATA_HEADER = 5, ROWS = 1, ENCODING = 2, LEVELS_ENCODING = 3, FIELDS = 4 };
+enum { DATA_PAGE = 0, PLAIN = 0, RLE = 3 };
+enum { YES = 1, NO = 2, INT32 = 5, INT64 = 6, BINARY = 8, STRUCT = 12, DEEPEST = 3 };
+/* Linux allows a process 65,530 maps. */
+enum { MOST_MAPS = 16384 };
+
+typedef struct {
+    const uint8_t *start; /* NULL for a null */
+    size_t length;
+} Value;
+
+typedef struct {
+    Py_ssize_t offset, nbytes;
+    int optional, is_text;
+    bool found;
+} Chunk;
+
+/* A walk that would pass its end stays where it is, and is marked as failed. */
+typedef struct {
+    const uint8_t *at, *end;
+    bool failed;
+} Walk;
+
+static const uint8_t *take(Walk *walk, uint64_t nbytes) {
+    if (walk->failed || nbytes > (uint64_t)(walk->end - walk->at)) return walk->failed = true, NULL;
+    return (walk->at += nbytes) - nbytes;
+}
+
+static uint8_t byte(Walk *walk) {
+    const uint8_t *at = take(walk, 1);
+    return at ? *at : 0;
+}
+
+static uint32_t word(Walk *walk) {
+    const uint8_t *at = take(walk, 4);
+    return at ? at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24 : 0;
+}
+
+static uint64_t varint(Walk *walk) {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64; shift += 7) {
+        uint8_t next = byte(walk);
+        value |= (uint64_t)(next & 127) << shift;
+        if (next < 128) return value;
+    }
+    return walk->failed = true, 0;
+}
+
+static Walk part(Walk *walk, uint64_t nbytes) {
+    const uint8_t *at = take(walk, nbytes);
+    return at ? (Walk){at, at + nbytes, false} : *walk;
+}
+
+/* Notes a struct's first numbers in `numbers`, and those of its data header in `details`. Either may be NULL. */
+static void read_struct(Walk *walk, int depth, int64_t *numbers, int64_t *details) {
+    uint64_t field = 0;
+    for (uint8_t tag; (tag = byte(walk));) {
+        int type = tag & 15;
+        field += tag >> 4;
+        if (tag < 16 || depth > DEEPEST) walk->failed = true;
+        else if (type == STRUCT) read_struct(walk, depth + 1, field == DATA_HEADER ? details : NULL, NULL);
+        else if (type == BINARY) take(walk, varint(walk));
+        else if (type == INT32 || type == INT64) {
+            uint64_t zigzag = varint(walk);
+            if (numbers && field < FIELDS) numbers[field] = (int64_t)(zigzag >> 1) ^ -(int64_t)(zigzag & 1);
+        } else if (type != YES && type != NO) walk->failed = true;
+    }
+}
+
+static Value read_value(Walk *page) {
+    uint32_t length = word(page);
+    return (Value){take(page, length), length};
+}
+
+/* The levels come first: runs of one repeated bit, or of groups of eight. */
+static bool read_optional(Walk *page, Value *values, uint64_t count) {
+    Walk levels = part(page, word(page));
+    for (uint64_t row = 0; row < count;) {
+        uint64_t run = varint(&levels), size = run >> 1, is_packed = run & 1;
+        const uint8_t *bits = take(&levels, is_packed ? size : 1);
+        if (!bits || !size || (!is_packed && (*bits > 1 || size > count - row))) return false;
+        for (uint64_t at = 0; at < (is_packed ? 8 * size : size) && row < count; at++, row++)
+            values[row] = (is_packed ? bits[at / 8] >> at % 8 & 1 : *bits) ? read_value(page) : (Value){0};
+    }
+    return levels.at == levels.end;
+}
+
+static bool read_chunk(Walk walk, Value *values, int64_t rows, bool optional) {
+    while (rows) {
+        int64_t header[FIELDS] = {-1, -1, -1, -1}, details[FIELDS] = {-1, -1, -1, -1};
+        read_struct(&walk, 1, header, details);
+        Walk page = part(&walk, header[STORED_SIZE]);
+        int64_t count = details[ROWS];
+        if (page.failed || header[TYPE] != DATA_PAGE || header[SIZE] != header[STORED_SIZE]) return false;
+        if (details[ENCODING] != PLAIN || count < 1 || count > rows) return false;
+        if (optional && (details[LEVELS_ENCODING] != RLE || !read_optional(&page, values, count))) return false;
+        for (int64_t row = 0; !optional && row < count; row++) values[row] = read_value(&page);
+        if (page.failed || page.at != page.end) return false;
+        values += count, rows -= count;
+    }
+    return walk.at == walk.end;
+}
+
+/* A range of a file, mapped for as long as any view of it lives. It keeps no descriptor. */
+
+typedef struct {
+    PyObject_HEAD
+    uint8_t *bytes;
+    Py_ssize_t offset, nbytes;
+} Map;
+
+static PyTypeObject *map_type;
+static int live_maps;
+
+static int view_map(PyObject *self, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, self, ((Map *)self)->bytes, ((Map *)self)->nbytes, 1, flags);
+}
+
+static void free_map(PyObject *self) {
+    Map *map = (Map *)self;
+    Py_BEGIN_ALLOW_THREADS
+    if (map->bytes) munmap(map->bytes, map->nbytes);
+    Py_END_ALLOW_THREADS
+    live_maps--;
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)map_type);
+}
+
+static void open_map(Map *map, const char *path, long long size, long long modified) {
+    struct stat status;
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return;
+    if (!fstat(file, &status) && status.st_size == size &&
+        (modified == -1 || status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec == modified)) {
+        void *bytes = mmap(NULL, map->nbytes, PROT_READ, MAP_SHARED, file, map->offset);
+        map->bytes = bytes == MAP_FAILED ? NULL : bytes;
+    }
+    close(file);
+}
+
+/* Makes this thread wait for the disk, and not the one that decodes. A failed read is then an error, not a signal. */
+static bool populate(const uint8_t *start, size_t nbytes) {
+    size_t before = (uintptr_t)start % sysconf(_SC_PAGESIZE);
+#ifdef MADV_POPULATE_READ
+    if (!madvise((void *)(start - before), before + nbytes, MADV_POPULATE_READ)) return true;
+    if (errno != EINVAL) return false; /* which is how Linux before 5.14 answers */
+#endif
+    return !madvise((void *)(start - before), before + nbytes, MADV_WILLNEED);
+}
+
+/* Python's side. _pages.pyi describes it. */
+
+static PyObject *as_list(const Map *map, PyObject *view, const Value *values, Py_ssize_t rows, bool is_text) {
+    PyObject *list = PyList_New(rows);
+    for (Py_ssize_t row = 0; list && row < rows; row++) {
+        Value value = values[row];
+        Py_ssize_t start = value.start ? value.start - map->bytes : 0;
+        PyObject *item = !value.start ? Py_NewRef(Py_None)
+                         : is_text    ? PyUnicode_DecodeUTF8((const char *)value.start, value.length, NULL)
+                                      : PySequence_GetSlice(view, start, start + value.length);
+        if (item) PyList_SetItem(list, row, item);
+        else Py_CLEAR(list);
+    }
+    if (list || !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return list;
+    PyErr_Clear();
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *read_mapped(const char *path, long long size, long long modified, Py_ssize_t rows, PyObject *wanted,
+                             Py_ssize_t count, Chunk *chunks, Value *values) {
+    Py_ssize_t first = PY_SSIZE_T_MAX, last = 0;
+    for (Py_ssize_t at = 0; at < count; at++) {
+        Chunk *chunk = chunks + at;
+        PyObject *item = PyList_GetItem(wanted, at);
+        if (!item || !PyArg_ParseTuple(item, "nnpp", &chunk->offset, &chunk->nbytes, &chunk->optional, &chunk->is_text))
+            return NULL;
+        if (chunk->offset < 0 || chunk->nbytes < 0 || chunk->offset > size - chunk->nbytes) return Py_NewRef(Py_None);
+        if (chunk->offset < first) first = chunk->offset;
+        if (chunk->offset + chunk->nbytes > last) last = chunk->offset + chunk->nbytes;
+    }
+    Map *map = PyObject_New(Map, map_type);
+    if (!map) return NULL;
+    live_maps++;
+    map->bytes = NULL, map->offset = first - first % sysconf(_SC_PAGESIZE), map->nbytes = last - map->offset;
+
+    Py_BEGIN_ALLOW_THREADS
+    open_map(map, path, size, modified);
+    for (Py_ssize_t at = 0; map->bytes && at < count; at++) {
+        Chunk *chunk = chunks + at;
+        const uint8_t *start = map->bytes + (chunk->offset - map->offset);
+        chunk->found = populate(start, chunk->nbytes) &&
+                       read_chunk((Walk){start, start + chunk->nbytes, false}, values + at * rows, rows, chunk->optional);
+    }
+    Py_END_ALLOW_THREADS
+
+    PyObject *view = map->bytes ? PyMemoryView_FromObject((PyObject *)map) : Py_NewRef(Py_None);
+    PyObject *columns = view ? PyList_New(count) : NULL;
+    for (Py_ssize_t at = 0; columns && at < count; at++) {
+        PyObject *column =
+            chunks[at].found ? as_list(map, view, values + at * rows, rows, chunks[at].is_text) : Py_NewRef(Py_None);
+        if (column) PyList_SetItem(columns, at, column);
+        else Py_CLEAR(columns);
+    }
+    Py_XDECREF(view);
+    Py_DECREF((PyObject *)map);
+    return columns;
+}
+
+static PyObject *read_columns(PyObject *module, PyObject *arguments) {
+    const char *path;
+    long long size, modified;
+    Py_ssize_t rows;
+    PyObject *wanted;
+    if (!PyArg_ParseTuple(arguments, "yLLnO!", &path, &size, &modified, &rows, &PyList_Type, &wanted)) return NULL;
+    Py_ssize_t count = PyList_Size(wanted);
+    if (!count || size < 0 || rows < 1 || rows > INT32_MAX || live_maps >= MOST_MAPS) return Py_NewRef(Py_None);
+    Chunk *chunks = PyMem_Calloc(count, sizeof *chunks);
+    Value *values = PyMem_Calloc(count, rows * sizeof *values);
+    PyObject *columns =
+        chunks && values ? read_mapped(path, size, modified, rows, wanted, count, chunks, values) : PyErr_NoMemory();
+    PyMem_Free(chunks);
+    PyMem_Free(values);
+    return columns;
+}
+
+static PyType_Slot slots[] = {{Py_bf_getbuffer, view_map}, {Py_tp_dealloc, free_map}, {0}};
+static PyType_Spec map_spec = {"spark_ml_data.stores._pages.Map", sizeof(Map), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+static PyMethodDef methods[] = {{"read_columns", read_columns, METH_VARARGS}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_pages", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__pages(void) {
+    map_type = (PyTypeObject *)PyType_FromSpec(&map_spec);
+    return map_type ? PyModule_Create(&definition) : NULL;
+}

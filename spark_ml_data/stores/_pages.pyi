@@ -1,0 +1,10 @@
+from typing import Any
+
+def read_columns(
+    path: bytes, size: int, modified: int, rows: int, chunks: list[tuple[int, int, bool, bool]], /
+) -> list[list[Any] | None] | None:
+    """The values of each column chunk (offset, bytes, is optional, is text), as str or as views of the mapped file.
+
+    None stands for a chunk, or for all, where Arrow must read. That is so too if the file's size has changed, or its
+    time in nanoseconds, unless that is given as -1.
+    """

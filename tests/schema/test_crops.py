@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from spark_ml_data.schema import container, crops
+from spark_ml_data.schema.cells import CellError, null_value, open_cell
+from spark_ml_data.schema.fields import Field, Kind
+from tests.conftest import lacking
+from tests.loader.tables import assert_same, stereo
+
+FIELDS = [
+    *(
+        Field(kind=Kind.IMAGE, channels=channels, dtype=dtype)
+        for channels in (1, 3, 4)
+        for dtype in ("uint8", "uint16")
+    ),
+    Field(kind=Kind.DISPARITY, dtype="float32"),
+    Field(kind=Kind.MASK, dtype="uint8"),
+    Field(kind=Kind.MASK, dtype="int32", ignore=-1),
+]
+
+
+@pytest.fixture(autouse=True)
+def decoder():
+    return crops.decoder() or lacking("the C extensions are not built; run `python build.py test` with a C compiler")
+
+
+def random_cell(rng, field):
+    channels = field.channels if field.kind is Kind.IMAGE else 1
+    shape = (1 if channels == 3 and rng.random() < 0.3 else channels, *rng.integers(1, rng.choice([20, 300]), 2))
+    # Smooth values are compressed, and noise is stored as it is.
+    steps = rng.integers(0, rng.choice([2, 60_000]), shape)
+    pixels = steps.cumsum(axis=2).astype(field.dtype)
+    return pixels, container.pack_pixels(pixels, is_mask=field.kind is Kind.MASK), channels
+
+
+def fill(decoder, cell, out, top, left, field):
+    [done] = decoder.fill([(cell, out, top, left, crops.type_and_null(field, out.dtype))])
+    return done
+
+
+@pytest.mark.parametrize("field", FIELDS)
+def test_any_region_equals_the_stored_pixels_and_is_null_beyond_them(decoder, field):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        pixels, cell, channels = random_cell(rng, field)
+        (top, left), (height, width) = rng.integers(0, pixels.shape[1:]), rng.integers(1, 300, 2)
+        expected = np.full((channels, height + 2, width + 2), 77, field.dtype)
+        around = expected.copy() if rng.random() < 0.5 else np.moveaxis(np.moveaxis(expected, 0, 2).copy(), 2, 0)
+        region = pixels[:, top : top + height, left : left + width]
+        expected[:, 1:-1, 1:-1] = null_value(field)
+        expected[:, 1 : 1 + region.shape[1], 1 : 1 + region.shape[2]] = region
+        assert decoder.size(cell) == pixels.shape[1:]
+        assert fill(decoder, cell, around[:, 1:-1, 1:-1], top, left, field)
+        np.testing.assert_array_equal(around, expected)
+
+
+@pytest.mark.parametrize("field", FIELDS)
+def test_a_forged_cell_is_declined_or_read_as_python_reads_it(decoder, field):
+    rng = np.random.default_rng(1)
+    declined = 0
+    for _ in range(10):
+        pixels, cell, channels = random_cell(rng, field)
+        for _ in range(40):
+            forged = bytearray(cell[: rng.integers(13, len(cell))] if rng.random() < 0.1 else cell)
+            forged[rng.integers(12, min(len(forged), rng.choice([28, 120, 10**9])))] ^= rng.integers(1, 256)
+            out, theirs = np.zeros((2, channels, *pixels.shape[1:]), field.dtype)
+            assert not fill(decoder, forged, out, 0, 0, field)
+            forged[4:12] = container.checksum(forged[12:]).to_bytes(8, "little", signed=True)
+            if not fill(decoder, forged, out, 0, 0, field):
+                declined += 1
+                continue
+            height, width = np.minimum(decoder.size(forged), pixels.shape[1:])
+            try:
+                open_cell(forged, field).read_into(theirs[:, :height, :width], 0, 0)
+            except CellError:
+                continue
+            np.testing.assert_array_equal(out[:, :height, :width], theirs[:, :height, :width])
+    assert declined > 40
+
+
+def test_a_cell_that_needs_converting_is_declined(decoder):
+    cell = container.pack_pixels(np.zeros((3, 8, 8), np.uint8))
+    assert not fill(decoder, cell, np.empty((3, 8, 8), np.uint16), 0, 0, FIELDS[3])
+    assert not fill(decoder, cell, np.empty((1, 8, 8), np.uint8), 0, 0, FIELDS[0])
+    assert not fill(decoder, cell, np.empty((3, 8, 8), np.uint8), 8, 0, FIELDS[2])
+
+
+@pytest.mark.parametrize("crop", [None, (16, 24), (90, 300)])
+@pytest.mark.parametrize("options", [{}, {"channels_last": True}, {"transform": lambda row, _: row}])
+def test_batches_are_the_same_with_no_compiled_decoder(decoder, monkeypatch, crop, options):
+    def epoch():
+        return list(stereo().dataloader(5, crop=crop, framework="numpy", **options))
+
+    done, compiled = [], decoder.fill
+    monkeypatch.setattr(decoder, "fill", lambda jobs: done.extend(found := compiled(jobs)) or found)
+    with_decoder = epoch()
+    assert len(done) >= 32
+    assert all(done)
+    monkeypatch.setattr(crops, "decoder", lambda: None)
+    assert_same(with_decoder, epoch())
