@@ -1,4 +1,4 @@
-/* Finds the values of plain, uncompressed Parquet columns of bytes where they lie in the page cache.
+/* Finds the values of uncompressed Parquet columns of bytes where they lie in the page cache.
  *
  * Arrow's reader copies each value twice, which for image cells costs as much as decoding a crop of them. Whatever is
  * not as expected is declined, and Arrow then reads or refuses it. */
@@ -21,8 +21,9 @@
 #endif
 
 /* Field numbers and values of parquet.thrift, then types of Thrift's compact protocol. */
-enum { TYPE = 1, SIZE = 2, STORED_SIZE = 3, DATA_HEADER = 5, ROWS = 1, ENCODING = 2, LEVELS_ENCODING = 3, FIELDS = 4 };
-enum { DATA_PAGE = 0, PLAIN = 0, RLE = 3 };
+enum { TYPE = 1, SIZE = 2, STORED_SIZE = 3, DATA_HEADER = 5, DICTIONARY_HEADER = 7 };
+enum { COUNT = 1, ENCODING = 2, LEVELS_ENCODING = 3, FIELDS = 4 };
+enum { DATA_PAGE = 0, DICTIONARY_PAGE = 2, PLAIN = 0, PLAIN_DICTIONARY = 2, RLE = 3, RLE_DICTIONARY = 8 };
 enum { YES = 1, NO = 2, INT32 = 5, INT64 = 6, BINARY = 8, STRUCT = 12, DEEPEST = 3 };
 /* Linux allows a process 65,530 maps. */
 enum { MOST_MAPS = 16384 };
@@ -74,14 +75,15 @@ static Walk part(Walk *walk, uint64_t nbytes) {
     return at ? (Walk){at, at + nbytes, false} : *walk;
 }
 
-/* Notes a struct's first numbers in `numbers`, and those of its data header in `details`. Either may be NULL. */
+/* Notes a struct's first numbers in `numbers`, and those of its data or dictionary header in `details`. Either may be NULL. */
 static void read_struct(Walk *walk, int depth, int64_t *numbers, int64_t *details) {
     uint64_t field = 0;
     for (uint8_t tag; (tag = byte(walk));) {
         int type = tag & 15;
         field += tag >> 4;
         if (tag < 16 || depth > DEEPEST) walk->failed = true;
-        else if (type == STRUCT) read_struct(walk, depth + 1, field == DATA_HEADER ? details : NULL, NULL);
+        else if (type == STRUCT)
+            read_struct(walk, depth + 1, field == DATA_HEADER || field == DICTIONARY_HEADER ? details : NULL, NULL);
         else if (type == BINARY) take(walk, varint(walk));
         else if (type == INT32 || type == INT64) {
             uint64_t zigzag = varint(walk);
@@ -95,30 +97,65 @@ static Value read_value(Walk *page) {
     return (Value){take(page, length), length};
 }
 
-/* The levels come first: runs of one repeated bit, or of groups of eight. */
-static bool read_optional(Walk *page, Value *values, uint64_t count) {
-    Walk levels = part(page, word(page));
-    for (uint64_t row = 0; row < count;) {
-        uint64_t run = varint(&levels), size = run >> 1, is_packed = run & 1;
-        const uint8_t *bits = take(&levels, is_packed ? size : 1);
-        if (!bits || !size || (!is_packed && (*bits > 1 || size > count - row))) return false;
-        for (uint64_t at = 0; at < (is_packed ? 8 * size : size) && row < count; at++, row++)
-            values[row] = (is_packed ? bits[at / 8] >> at % 8 & 1 : *bits) ? read_value(page) : (Value){0};
+/* Small numbers, in runs of one value or of groups of eight. */
+typedef struct {
+    Walk walk;
+    uint64_t width, used, count;
+    const uint8_t *bits;
+    bool is_packed;
+} Runs;
+
+static uint64_t next_number(Runs *runs) {
+    if (runs->used == runs->count) {
+        uint64_t run = varint(&runs->walk), size = run >> 1;
+        runs->walk.failed |= !size || size > INT32_MAX;
+        runs->is_packed = run & 1, runs->used = 0, runs->count = run & 1 ? 8 * size : size;
+        runs->bits = take(&runs->walk, run & 1 ? size * runs->width : (runs->width + 7) / 8);
     }
-    return levels.at == levels.end;
+    if (runs->walk.failed) return 0;
+    uint64_t number = 0, first = runs->is_packed ? runs->used * runs->width : 0;
+    uint64_t width = runs->is_packed ? runs->width : (runs->width + 7) / 8 * 8;
+    for (uint64_t bit = 0; bit < width; bit++)
+        number |= (uint64_t)(runs->bits[(first + bit) / 8] >> (first + bit) % 8 & 1) << bit;
+    runs->used++;
+    return number;
 }
 
-static bool read_chunk(Walk walk, Value *values, int64_t rows, bool optional) {
-    while (rows) {
+static bool is_used_up(const Runs *runs) {
+    return !runs->walk.failed && runs->walk.at == runs->walk.end && runs->count - runs->used < (runs->is_packed ? 8 : 1);
+}
+
+/* With no `dictionary`, the values are plain. */
+static bool read_page(Walk page, Value *values, int64_t count, bool optional, const Value *dictionary, uint64_t entries) {
+    Runs levels = {part(&page, optional ? word(&page) : 0), 1}, indices = {part(&page, 0)};
+    if (dictionary) {
+        if ((indices.width = byte(&page)) > 32) return false;
+        indices.walk = part(&page, page.end - page.at);
+    }
+    for (int64_t row = 0; row < count; row++) {
+        uint64_t level = optional ? next_number(&levels) : 1, index = level && dictionary ? next_number(&indices) : 0;
+        if (level > 1 || (level && dictionary && index >= entries)) return false;
+        values[row] = !level ? (Value){0} : dictionary ? dictionary[index] : read_value(&page);
+    }
+    return !page.failed && page.at == page.end && is_used_up(&levels) && is_used_up(&indices);
+}
+
+/* `values` and `dictionary` each have room for `rows`. */
+static bool read_chunk(Walk walk, Value *values, Value *dictionary, int64_t rows, bool optional) {
+    for (int64_t entries = 0, pages = 0; rows; pages++) {
         int64_t header[FIELDS] = {-1, -1, -1, -1}, details[FIELDS] = {-1, -1, -1, -1};
         read_struct(&walk, 1, header, details);
         Walk page = part(&walk, header[STORED_SIZE]);
-        int64_t count = details[ROWS];
-        if (page.failed || header[TYPE] != DATA_PAGE || header[SIZE] != header[STORED_SIZE]) return false;
-        if (details[ENCODING] != PLAIN || count < 1 || count > rows) return false;
-        if (optional && (details[LEVELS_ENCODING] != RLE || !read_optional(&page, values, count))) return false;
-        for (int64_t row = 0; !optional && row < count; row++) values[row] = read_value(&page);
-        if (page.failed || page.at != page.end) return false;
+        int64_t count = details[COUNT], encoding = details[ENCODING];
+        if (page.failed || header[SIZE] != header[STORED_SIZE] || count < 1 || count > rows) return false;
+        if (header[TYPE] == DICTIONARY_PAGE && !pages && (encoding == PLAIN || encoding == PLAIN_DICTIONARY)) {
+            if (!read_page(page, dictionary, entries = count, false, NULL, 0)) return false;
+            continue;
+        }
+        bool is_indexed = encoding == PLAIN_DICTIONARY || encoding == RLE_DICTIONARY;
+        if (header[TYPE] != DATA_PAGE || (encoding != PLAIN && !is_indexed)) return false;
+        if (optional && details[LEVELS_ENCODING] != RLE) return false;
+        if (!read_page(page, values, count, optional, is_indexed ? dictionary : NULL, entries)) return false;
         values += count, rows -= count;
     }
     return walk.at == walk.end;
@@ -211,8 +248,9 @@ static PyObject *read_mapped(const char *path, long long size, long long modifie
     for (Py_ssize_t at = 0; map->bytes && at < count; at++) {
         Chunk *chunk = chunks + at;
         const uint8_t *start = map->bytes + (chunk->offset - map->offset);
+        Walk walk = {start, start + chunk->nbytes, false};
         chunk->found = populate(start, chunk->nbytes) &&
-                       read_chunk((Walk){start, start + chunk->nbytes, false}, values + at * rows, rows, chunk->optional);
+                       read_chunk(walk, values + at * rows, values + count * rows, rows, chunk->optional);
     }
     Py_END_ALLOW_THREADS
 
@@ -238,7 +276,7 @@ static PyObject *read_columns(PyObject *module, PyObject *arguments) {
     Py_ssize_t count = PyList_Size(wanted);
     if (!count || size < 0 || rows < 1 || rows > INT32_MAX || live_maps >= MOST_MAPS) return Py_NewRef(Py_None);
     Chunk *chunks = PyMem_Calloc(count, sizeof *chunks);
-    Value *values = PyMem_Calloc(count, rows * sizeof *values);
+    Value *values = PyMem_Calloc(count + 1, rows * sizeof *values); /* the last are for a dictionary */
     PyObject *columns =
         chunks && values ? read_mapped(path, size, modified, rows, wanted, count, chunks, values) : PyErr_NoMemory();
     PyMem_Free(chunks);

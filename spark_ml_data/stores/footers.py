@@ -110,16 +110,17 @@ class Footer:
 
     def lists(self, group: int, rows: int, columns: Sequence[str]) -> dict[str, list[Any]]:
         """For `Store.lists`: those of these columns that lie uncompressed in the page cache."""
-        if not self._mappable:
-            return {}
-        row_group, names, chunks = self.metadata.row_group(group), [], []
+        column_at, mappable, names, chunks = self.metadata.row_group(group).column, self._mappable, [], []
         for name in columns:
-            if name in self._mappable:
-                leaf, optional, is_text = self._mappable[name]
-                chunk = row_group.column(leaf)
+            if name in mappable:
+                leaf, optional, is_text = mappable[name]
+                chunk = column_at(leaf)
                 if chunk.compression == "UNCOMPRESSED":
+                    start = chunk.dictionary_page_offset or chunk.data_page_offset
                     names.append(name)
-                    chunks.append((chunk.data_page_offset, chunk.total_compressed_size, optional, is_text))
+                    chunks.append((start, chunk.total_compressed_size, optional, is_text))
+        if not chunks:
+            return {}
         file, modified = self._file, -1 if self._file.modified is None else self._file.modified
         found = read_columns(os.fsencode(self._location.path), file.size, modified, rows, chunks)
         return {name: values for name, values in zip(names, found or (), strict=False) if values is not None}

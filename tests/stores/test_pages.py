@@ -46,13 +46,16 @@ def test_values_are_found_among_any_nulls_and_pages(values_in, seed):
     values = [None if rng.random() < nulls else rng.bytes(rng.integers(40)) for _ in range(rng.integers(1, 200))]
     nullable = bool(nulls or seed % 2)
     pages = {"data_page_size": int(rng.integers(1, 2000)), "write_batch_size": int(rng.integers(1, 50))}
+    if seed % 4 < 2 and nulls < 1:  # A dictionary that outgrows its limit is followed by plain pages.
+        pages |= {"use_dictionary": True, "dictionary_pagesize_limit": int(rng.choice([300, 10**6]))}
+        values += [values[-1], b"again"] * 9 + [b"again"] * 20
     chunk = chunk_of(values, nullable, write_statistics=bool(seed % 3), write_page_checksum=seed % 5 == 0, **pages)
     assert values_in(chunk, len(values), optional=nullable) == values
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"data_page_version": "2.0"}, {"use_dictionary": True}, {"column_encoding": "DELTA_LENGTH_BYTE_ARRAY"}],
+    [{"data_page_version": "2.0"}, {"compression": "zstd"}, {"column_encoding": "DELTA_LENGTH_BYTE_ARRAY"}],
 )
 def test_other_encodings_are_left_to_arrow(values_in, options):
     assert values_in(chunk_of([b"a", b"bc"], True, **options), 2, optional=True) is None
