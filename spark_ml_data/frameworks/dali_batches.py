@@ -15,6 +15,7 @@ from spark_ml_data.schema.cells import null_value
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.schema.portable import as_file, file_of, is_portable
 from spark_ml_data.stores.base import Store
+from spark_ml_data.stores.recast import Recast
 
 _NEED_PIXELS = ("resize", "crop", "transform", "batch_transform")
 
@@ -108,7 +109,7 @@ class _ToFiles:
         return row
 
 
-class _WithoutKinds(Store):
+class _WithoutKinds(Recast):
     """The same rows, with some images as plain bytes."""
 
     def __init__(self, parent: Store, keys: Sequence[str]) -> None:
@@ -117,21 +118,8 @@ class _WithoutKinds(Store):
                 return column.with_type(pa.struct([plain(part, f"{key}.{part.name}") for part in column.type]))
             return column.remove_metadata() if key in keys else column
 
-        self._parent, self.schema = parent, pa.schema([plain(column, column.name) for column in parent.schema])
-        for name in ("url", "sources", "blocks", "fingerprint", "source_column", "concurrent_reads"):
-            setattr(self, name, getattr(parent, name))
-
-    def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
-        return self._parent.read(block, start, stop, columns)
-
-    def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
-        return self._parent.lend(block, start, stop, columns)
-
-    def describe(self, block: int) -> str:
-        return self._parent.describe(block)
-
-    def stamp(self) -> str:
-        return self._parent.stamp()
+        super().__init__(parent)
+        self.schema = pa.schema([plain(column, column.name) for column in parent.schema])
 
 
 def _for_dali(store: Store, options: LoaderOptions, columns: list[str]) -> LoaderOptions:

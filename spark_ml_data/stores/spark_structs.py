@@ -59,17 +59,19 @@ def dense(vectors: pa.StructArray) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), flat, _VECTOR, mask=vectors.is_null())
 
 
+def image_as_npy(data: bytes | pa.Buffer, height: int | None, width: int | None, channels: int | None) -> bytes:
+    """The members of one `image` struct as a .npy file in RGB. Empty where Spark could not decode the image."""
+    if not (height and width and channels in _RGB_FROM_BGR and len(data) == height * width * channels > 0):
+        return b""
+    return as_npy(np.frombuffer(data, np.uint8).reshape(height, width, channels)[..., _RGB_FROM_BGR[channels]])
+
+
 def image_cells(images: pa.StructArray) -> pa.Array:
-    """Each image as the bytes of a .npy file. One that Spark could not decode is empty, and fails as a cell."""
     shapes = zip(*(images.field(name).to_pylist() for name in ("height", "width", "nChannels")), strict=True)
-    cells: list[bytes | None] = []
-    for (height, width, channels), data in zip(shapes, pc.struct_field(images, "data"), strict=True):
-        cell = b""
-        if data.is_valid and channels in _RGB_FROM_BGR and data.as_buffer().size == height * width * channels > 0:
-            pixels = np.frombuffer(data.as_buffer(), np.uint8).reshape(height, width, channels)
-            cell = as_npy(pixels[..., _RGB_FROM_BGR[channels]])
-        cells.append(cell if data.is_valid else None)
-    return pa.array(cells, pa.binary())
+    rows = zip(pc.struct_field(images, "data"), shapes, strict=True)
+    return pa.array(
+        [image_as_npy(data.as_buffer(), *shape) if data.is_valid else None for data, shape in rows], pa.binary()
+    )
 
 
 def _converted_type(type: pa.DataType) -> pa.DataType:

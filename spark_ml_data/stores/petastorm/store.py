@@ -2,13 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from spark_ml_data.schema.arrays import as_npy
 from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, with_field
@@ -20,6 +19,7 @@ from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.parquet import ParquetStore
 from spark_ml_data.stores.petastorm import cells
 from spark_ml_data.stores.petastorm.metadata import CodecName, StoredField, StoredSchema, read_schema
+from spark_ml_data.stores.recast import Recast
 from spark_ml_data.stores.spark_structs import converted
 from spark_ml_data.stores.survey import surveyed
 from spark_ml_data.stores.views import by_source
@@ -63,14 +63,12 @@ def check_columns(store: Store, schema: StoredSchema) -> None:
             )
 
 
-class PetastormStore(Store):
+class PetastormStore(Recast):
     """Where `declared` gives an array field a kind of pixels, its .npy files stay cells too."""
 
     def __init__(self, parent: Store, schema: StoredSchema, declared: Mapping[str, Field]) -> None:
         check_columns(parent, schema)
-        self._parent = parent
-        self.url, self.sources, self.source_column = parent.url, parent.sources, parent.source_column
-        self.concurrent_reads = parent.concurrent_reads
+        super().__init__(parent)
         self._converters: dict[str, Convert] = {}
         columns, unpacked = [], 0
         for column in parent.schema:
@@ -98,21 +96,8 @@ class PetastormStore(Store):
                     raise ValueError(f"field {name!r} of {self.describe(block)} cannot be decoded: {error}") from None
         return table_of(arrays, columns, stop - start)
 
-    def describe(self, block: int) -> str:
-        return self._parent.describe(block)
-
-    def stamp(self) -> str:
-        return self._parent.stamp()
-
-    def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
-        if self._converters.keys() & columns:
-            return super().scan(blocks, columns)
-        return self._parent.scan(blocks, columns)
-
-    def may_match(self, predicate: pc.Expression, columns: Sequence[str]) -> NDArray[np.bool_]:
-        if self._converters.keys() & columns:
-            return super().may_match(predicate, columns)
-        return self._parent.may_match(predicate, columns)
+    def _keeps(self, name: str) -> bool:
+        return name not in self._converters
 
 
 def _plan(column: pa.Field, field: StoredField, *, as_cells: bool) -> tuple[pa.Field, Convert | None]:
