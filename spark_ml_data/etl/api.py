@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from spark_ml_data.converter import Converter
 from spark_ml_data.opening import open_dataset
-from spark_ml_data.schema.declared import parse_fields
+from spark_ml_data.schema.declared import one_of, parse_fields
 from spark_ml_data.stores.locations import Location, locate
 
 if TYPE_CHECKING:
@@ -112,6 +112,4 @@ def _config(spark: "SparkSession", config: Url | Mapping[str, Any]) -> "Config":
 
 def _check(**options: str) -> None:
     for name, value in options.items():
-        choices = {"format": FORMATS, "mode": MODES, "on_error": ON_ERROR}[name]
-        if value not in choices:
-            raise ValueError(f"{name} is {value!r}. Use one of: {', '.join(choices)}.")
+        one_of(name, value, {"format": FORMATS, "mode": MODES, "on_error": ON_ERROR}[name])

@@ -159,13 +159,13 @@ def _matrix_rows(matrix: Column) -> Column:
 
     def entry(row: Column, col: Column) -> Column:
         major, minor = F.when(flipped, row).otherwise(col), F.when(flipped, col).otherwise(row)
-        start, stop = matrix["colPtrs"][major], matrix["colPtrs"][major + 1]
+        start, stop = F.get(matrix["colPtrs"], major), F.get(matrix["colPtrs"], major + 1)
         stored = F.slice(matrix["rowIndices"], start + 1, stop - start)
         # F.array_position of Spark 3.5 looks only for a constant.
         found = F.call_function("array_position", stored, minor).cast("int")
         return (
-            F.when(matrix["type"] == 1, values[major * F.when(flipped, columns).otherwise(rows) + minor])
-            .when(found > 0, values[start + found - 1])
+            F.when(matrix["type"] == 1, F.get(values, major * F.when(flipped, columns).otherwise(rows) + minor))
+            .when(found > 0, F.get(values, start + found - 1))
             .otherwise(0.0)
         )
 

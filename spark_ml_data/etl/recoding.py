@@ -1,11 +1,9 @@
 """What executors run on a DataFrame's images and labels: make cells of them, and note their sizes."""
 
-import io
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.etl.failures import reported
@@ -15,10 +13,10 @@ from spark_ml_data.schema import container
 from spark_ml_data.schema.cells import checksum, probe
 from spark_ml_data.schema.fields import Codec, Field, checksum_column
 from spark_ml_data.sources.encodings import Encoded, Encoding, encode_file
+from spark_ml_data.stores.spark_structs import image_as_npy
 
 _FAILURES_BEFORE_ANY_SUCCESS = 8
 _LISTED = 3
-_FROM_BGR = {1: [0], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
 
 
 @dataclass(frozen=True)
@@ -90,12 +88,9 @@ def _cell(plan: Recoding, name: str, value: Any, label: Any, tally: Tally, sourc
 
 
 def _from_spark_image(image: dict[str, Any], field: Field) -> Encoded:
-    height, width, channels = image["height"], image["width"], image["nChannels"]
-    if channels not in _FROM_BGR or len(image["data"] or b"") != (height or 0) * (width or 0) * channels:
+    file = image_as_npy(image["data"] or b"", image["height"], image["width"], image["nChannels"])
+    if not file:
         raise ValueError("Spark could not decode this image. Read with the option dropInvalid to leave it out.")
-    pixels = np.frombuffer(image["data"], np.uint8).reshape(height, width, channels)[..., _FROM_BGR[channels]]
-    file = io.BytesIO()
-    np.save(file, pixels[..., 0] if channels == 1 else pixels)
     # Spark has discarded the original file, and PNG is the plain format that loses nothing.
     codec = Codec.PNG if field.codec is Codec.ORIGINAL else field.codec
-    return encode_file(file.getvalue(), replace(field, codec=codec), Encoding())
+    return encode_file(file, replace(field, codec=codec), Encoding())

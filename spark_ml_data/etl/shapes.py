@@ -1,6 +1,9 @@
 """Learning, during the one write, whether a list of numbers has the same shape in every row."""
 
-from pyspark.sql import Column, Row
+from collections.abc import Mapping
+from typing import Any
+
+from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -30,9 +33,9 @@ def shape_summary(values: Column, type: T.ArrayType) -> Column:
     )
 
 
-def with_shapes(declared: Field | None, summary: Row) -> Field | None:
+def with_shapes(declared: Field | None, summary: Mapping[str, Any]) -> Field | None:
     """None stands for a column of Python lists."""
-    least, greatest, odd = summary
+    least, greatest, odd = summary["least"], summary["greatest"], summary["odd"]
     if declared is None and odd:
         return None
     field = declared or Field(kind=Kind.ARRAY)

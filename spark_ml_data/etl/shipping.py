@@ -9,6 +9,7 @@ import tempfile
 import warnings
 import weakref
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from pyspark.errors import PySparkException
@@ -18,6 +19,21 @@ from spark_ml_data.etl.settings import setting
 from spark_ml_data.etl.versions import is_connect, release
 
 _WORKERS_PYTHON = "spark.sql.execution.pyspark.python"
+# Python imports no compiled module from a zip. On another platform this fails too, and the plain Python path is taken.
+_LOAD_COMPILED = b"""
+import importlib.util, sys, tempfile
+
+try:
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        file.write(__spec__.loader.get_data(__file__.removesuffix(".py") + ".compiled"))
+        file.flush()
+        spec = importlib.util.spec_from_file_location(__name__, file.name)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+except OSError as error:
+    raise ImportError(str(error)) from error
+sys.modules[__name__] = module
+"""
 _shipped: weakref.WeakSet[SparkSession] = weakref.WeakSet()
 
 
@@ -51,12 +67,20 @@ def _archive() -> tuple[tempfile.TemporaryDirectory[str], str]:
     package = Path(__file__).resolve().parents[1]
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
-        for file in sorted(package.rglob("*")):
-            # Python imports no compiled module from a zip, so executors take the package's plain Python path.
-            if file.is_file() and "__pycache__" not in file.parts and file.suffix not in (".so", ".pyd", ".c"):
-                # With no dates, equal code gives an equal zip, and Spark accepts the same one twice.
-                archive.writestr(zipfile.ZipInfo(file.relative_to(package.parent).as_posix()), file.read_bytes())
+        for name, content in _members(package):
+            # With no dates, equal code gives an equal zip, and Spark accepts the same one twice.
+            archive.writestr(zipfile.ZipInfo(name), content)
     folder = tempfile.TemporaryDirectory(prefix="spark_ml_data-")
     path = Path(folder.name, f"spark_ml_data-{hashlib.sha256(data.getvalue()).hexdigest()[:12]}.zip")
     path.write_bytes(data.getvalue())
     return folder, str(path)
+
+
+def _members(package: Path) -> Iterator[tuple[str, bytes]]:
+    for file in sorted(package.rglob("*")):
+        name = file.relative_to(package.parent).as_posix()
+        if name.endswith(".abi3.so"):
+            yield name.replace(".abi3.so", ".compiled"), file.read_bytes()
+            yield name.replace(".abi3.so", ".py"), _LOAD_COMPILED
+        elif file.is_file() and "__pycache__" not in file.parts and file.suffix not in (".c", ".h", ".so"):
+            yield name, file.read_bytes()

@@ -1,6 +1,7 @@
 """What older releases of Spark lack, and what stands in for it."""
 
 import contextlib
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 from pyspark import StorageLevel
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
 
 from spark_ml_data.etl.columns import assumed_bytes
 
@@ -34,28 +36,31 @@ def is_frame(value: object) -> bool:
 class Measured:
     rows: DataFrame
     values: list[Any] = field(default_factory=list)
-    """One for each aggregate, once the `with` block has ended."""
+    """One for each aggregate, in JSON's types, once the `with` block has ended."""
 
 
 @contextlib.contextmanager
 def measured(frame: DataFrame, aggregates: Sequence[Column]) -> Iterator[Measured]:
     """Aggregates over the very rows that the block writes, with one run of the query. It must run one action."""
-    spark, named = frame.sparkSession, [aggregate.alias(f"m{at}") for at, aggregate in enumerate(aggregates)]
     if not aggregates:
         yield Measured(frame)
-    elif is_connect(spark) and release(spark.version) < (4,):
+        return
+    spark, named = frame.sparkSession, (aggregate.alias(str(at)) for at, aggregate in enumerate(aggregates))
+    # As one text, since classic Spark 3.5 hands over an observed list or struct as a Java object.
+    text = F.to_json(F.struct(*named), {"ignoreNullFields": "false"}).alias("text")
+    if is_connect(spark) and release(spark.version) < (4,):
         # This server tells nothing of what a write observed, so the rows wait on the executors' disks. They are
         # measured first, since a write to a table that they were read from drops them.
         kept = frame.select("*").persist(StorageLevel.DISK_ONLY)
         try:
-            yield Measured(kept, list(kept.agg(*named).collect()[0]))
+            yield Measured(kept, list(json.loads(kept.agg(text).collect()[0][0]).values()))
         finally:
             kept.unpersist()
     else:
         observation = Observation()
-        seen = Measured(frame.observe(observation, *named))
+        seen = Measured(frame.observe(observation, text))
         yield seen
-        seen.values = [observation.get[f"m{at}"] for at in range(len(named))]
+        seen.values = list(json.loads(observation.get["text"]).values())
 
 
 def batch_limits(frame: DataFrame) -> dict[str, str]:

@@ -121,7 +121,9 @@ def _conform(array: pa.Array, type: pa.DataType) -> pa.Array:
             _conform(array.field(child.name), child.type) if child.name in present else pa.nulls(len(array), child.type)
             for child in type
         ]
-        return pa.StructArray.from_arrays(children, fields=list(type), mask=array.is_null())
+        # pyarrow 22 aborts the process on a map whose entries have a mask, even a clear one.
+        mask = array.is_null() if array.null_count else None
+        return pa.StructArray.from_arrays(children, fields=list(type), mask=mask)
     if is_list(type) or pa.types.is_map(type):
         if array.type.id != type.id:
             array = array.cast(pa.list_(array.type.value_field))

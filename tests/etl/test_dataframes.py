@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 import spark_ml_data as smd
+from spark_ml_data.etl.settings import overridden
 from tests.etl.pairs import delta_by_classic, delta_by_connect
 from tests.etl.releases import spark_release
 
@@ -277,14 +278,15 @@ def test_a_truncated_input_or_a_failing_query_is_named_with_no_java_stack(spark,
     with pytest.raises(OSError, match=f"^Spark failed: .*{file.name}.*Replace or remove that file") as caught:
         smd.make_converter(spark.read.schema("id long").parquet(str(tmp_path / "input")))
     assert "\n" not in str(caught.value)
-    with pytest.raises(ArithmeticException, match="DIVIDE_BY_ZERO") as caught:
+    strict = overridden(spark, {"spark.sql.ansi.enabled": "true"})
+    with strict, pytest.raises(ArithmeticException, match="DIVIDE_BY_ZERO") as caught:
         smd.make_converter(spark.range(1).selectExpr("1 / id AS x"))
     assert "\tat " not in str(caught.value)
     assert list(cache_dir.glob("*")) == []
 
 
 def test_each_file_is_of_one_source_and_keeps_the_order(spark, tmp_path):
-    frame = spark.range(0, 3000, 1, 4).selectExpr("id", "if(id % 10 = 0, 'it''s', if(id < 2000, 'b', 'c')) AS origin")
+    frame = spark.range(0, 3000, 1, 4).selectExpr("id", "if(id % 10 = 0, 'it\\'s', if(id < 2000, 'b', 'c')) AS origin")
     converter = smd.write_dataset(frame, tmp_path / "table", source_column="origin")
     assert converter.sources == {"b": 1800, "c": 900, "it's": 300}
     assert {len(pq.read_table(file)["origin"].unique()) for file in (tmp_path / "table").glob("*.parquet")} == {1}

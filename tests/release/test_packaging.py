@@ -22,8 +22,9 @@ def files_under(*folders):
 def test_the_wheel_holds_the_whole_package_and_nothing_else(dist):
     with zipfile.ZipFile(dist[1]) as wheel:
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    sources = {name for name in files_under("spark_ml_data") if not name.endswith(".so")}
-    assert names == {name.removesuffix(".c") + ".abi3.so" if name.endswith(".c") else name for name in sources}
+    plain = {name for name in files_under("spark_ml_data") if not name.endswith((".so", ".c", ".h"))}
+    # Each extension has a stub.
+    assert names == plain | {name.removesuffix(".pyi") + ".abi3.so" for name in plain if name.endswith(".pyi")}
     assert "-cp311-abi3-" in dist[1].name
 
 
@@ -31,7 +32,7 @@ def test_the_source_archive_can_run_the_demo(dist):
     with tarfile.open(dist[0]) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     assert not ({"build.py"} | files_under("tools", "jobs", "conf")) - names
-    assert {name for name in files_under("spark_ml_data") if name.endswith(".c")} <= names
+    assert {name for name in files_under("spark_ml_data") if name.endswith((".c", ".h"))} <= names
 
 
 def base_distributions():
