@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pyarrow.fs as pafs
 
 from spark_ml_data.stores.caches import cache_details
+from spark_ml_data.stores.changes import write_file
 from spark_ml_data.stores.listing import entries
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.publish import write_file
 
 VARIABLE = "SPARK_ML_DATA_CACHE_DIR"
 _USED = "_last_used"

@@ -20,9 +20,9 @@ from spark_ml_data.etl.writing import write_frame
 from spark_ml_data.opening import open_dataset
 from spark_ml_data.schema.fields import Field
 from spark_ml_data.stores.caches import cache_details, mark_cache
+from spark_ml_data.stores.changes import remove_folder
 from spark_ml_data.stores.listing import entries
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.publish import remove_folder
 
 KEY_VERSION = 2
 """Raised when the same DataFrame would be stored differently, so that older caches are not reused."""
@@ -53,18 +53,18 @@ def cached(
     # Each writer has a folder of its own, so two at once need no lock.
     location = folder / f"{key[:16] if key else 'once'}-{secrets.token_hex(6)}"
     details = {"key": None, "complete": False, "created": time.time(), "format": format, "columns": frame.columns}
-    mark_cache(location, details)
     try:
+        mark_cache(location, details)
         write_frame(frame, location, format=format, mode="error", source_column=source_column, fields=fields)
         converter = open_dataset(location)
+        # Had an input changed meanwhile, the rows could be of either state.
+        if key and fingerprint(frame) != proof:
+            key = None
+        mark_cache(location, details | {"key": key, "complete": True, "rows": len(converter)})
     except BaseException:
         with contextlib.suppress(OSError):
             remove_folder(location)
         raise
-    # Had an input changed meanwhile, the rows could be of either state.
-    if key and fingerprint(frame) != proof:
-        key = None
-    mark_cache(location, details | {"key": key, "complete": True, "rows": len(converter)})
     return converter
 
 

@@ -4,6 +4,8 @@ import contextlib
 import importlib.util
 import os
 import re
+import secrets
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -12,20 +14,25 @@ import pyarrow.fs as pafs
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
+from spark_ml_data.etl.base_target import Target
 from spark_ml_data.etl.columns import column, leaves, without_collations
 from spark_ml_data.etl.failures import unwrapped
 from spark_ml_data.etl.session import DELTA_SETTINGS, delta_package
-from spark_ml_data.etl.settings import overridden
-from spark_ml_data.etl.targets import Target
+from spark_ml_data.etl.settings import overridden, setting
 from spark_ml_data.schema.facts import merge_fields
 from spark_ml_data.schema.fields import Field, Kind
 from spark_ml_data.stores.census import Census
+from spark_ml_data.stores.changes import make_folder
 from spark_ml_data.stores.delta import record_write
-from spark_ml_data.stores.listing import DELTA_FOLDER, entries, is_hidden, kind_of, name_some
+from spark_ml_data.stores.delta_facts import Note, begin_write, latest_facts, note_of
+from spark_ml_data.stores.delta_log import read_log
+from spark_ml_data.stores.listing import DELTA_FOLDER, OWN_FOLDER, entries, is_hidden, kind_of, name_some
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.opening import open_store
+from spark_ml_data.stores.table import overtaken
 
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
+_LOST_A_RACE = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)|_delta_log.*Code: 412")
 
 
 def latest_version(table: Location) -> int | None:
@@ -44,6 +51,9 @@ class DeltaTarget(Target):
         if kind_of(location) == pafs.FileType.File:
             raise FileExistsError(f"{location} is a file, and a table is a folder. Choose another output.")
         self._version = latest_version(location)
+        self._next = 0 if self._version is None else self._version + 1
+        self._write = secrets.token_hex(8)
+        self._committed: int | None = None
         self._columns: list[str] | None = None
         names = sorted(entry.base_name for entry in entries(location))
         if DELTA_FOLDER not in names and (others := [name for name in names if not is_hidden(name)]):
@@ -78,19 +88,57 @@ class DeltaTarget(Target):
             options["delta.enableDeletionVectors"] = "false"
             if any(_NEEDS_MAPPING.search(key) for key, _, _ in leaves(rows.schema)):
                 options["delta.columnMapping.mode"] = "name"
+        # Any other write must fail if the table is no longer the one that it looked at.
+        is_blind = self.existing is not None and not self._skips_known
+        options |= self._labels(is_blind)
+        if not is_blind and latest_version(self._location) != self._version:
+            raise overtaken(self._location)
 
+        with self._begun(), overridden(self._spark, settings), unwrapped(), self._explained():
+            writer = without_collations(rows).write.format("delta").options(**options)
+            writer.mode("error" if self._version is None else self._mode).save(self._location.spark_url)
+        self._committed = self._own_commit()
+        # Delta makes no commit of no rows.
+        if self._committed is None and not (is_blind and rows.isEmpty()):
+            raise overtaken(self._location)
+
+    def _labels(self, is_blind: bool) -> dict[str, str]:
+        note = Note(write=self._write, replaces=self.existing is None, source_column=self.source_column)
+        theirs = setting(self._spark, "spark.databricks.delta.commitInfo.userMetadata")
+        labels = {"userMetadata": f"{theirs} {note}" if theirs else str(note)}
+        if self._version is not None and not is_blind:
+            # Of writes with one application id and version, Delta commits one, and skips or fails the others.
+            table = read_log(self._location, None).table_id
+            labels |= {"txnAppId": f"spark_ml_data-{table}", "txnVersion": str(self._next)}
+        return labels
+
+    @contextlib.contextmanager
+    def _begun(self) -> Iterator[None]:
         # From now on the folder is a Delta table with no commit, so the files of a failed write are never read.
-        log = self._location / DELTA_FOLDER
-        log.filesystem.create_dir(log.path)
+        make_folder(self._location / DELTA_FOLDER)
+        sign = begin_write(self._location, self._next)
         try:
-            with overridden(self._spark, settings), unwrapped(), self._explained():
-                writer = without_collations(rows).write.format("delta").options(**options)
-                writer.mode(self._mode).save(self._location.spark_url)
-        except BaseException:
-            if log.is_local and os.listdir(self._location.path) == [DELTA_FOLDER]:
-                with contextlib.suppress(OSError):
-                    os.rmdir(log.path)
+            yield
+        except BaseException as error:
+            version = None
+            with contextlib.suppress(OSError):
+                version = self._own_commit() if isinstance(error, Exception) else None
+                if sign.is_local and set(os.listdir(self._location.path)) == {DELTA_FOLDER, OWN_FOLDER}:
+                    os.rmdir((self._location / DELTA_FOLDER).path)
+                    os.remove(sign.path)
+                    os.rmdir((self._location / OWN_FOLDER).path)
+            if version is not None:
+                raise OSError(
+                    f"the rows were committed to {self._location} as version {version}, so do not append them again. "
+                    f"What failed came after that: {error}"
+                ) from error
             raise
+
+    def _own_commit(self) -> int | None:
+        for version in range(self._next, (latest_version(self._location) or 0) + 1):
+            if (note := note_of(self._location, version)) and note.write == self._write:
+                return version
+        return None
 
     def commit(
         self,
@@ -101,9 +149,44 @@ class DeltaTarget(Target):
         census: Census | None = None,
     ) -> None:
         """The facts are known only now. A second commit would shift the table's versions, so they go beside the log."""
-        version = 0 if self._version is None else self._version + 1
-        if latest_version(self._location) != version:
-            return  # Another writer's rows are in the table too, so readers must look for themselves.
+        if (version := self._committed) is None:
+            return
+        with self._recording(version):
+            if self.existing and version != self._next:
+                self.existing = open_store(self._location, version=version - 1, source_column=None, fields={})
+            record_write(
+                self._location,
+                version,
+                self._merged(fields),
+                source_column=source_column,
+                census=census,
+                columns=self._columns,
+                existing=self.existing,
+            )
+        # On S3 with no conditional write, a commit of another driver can land on top of ours.
+        if self._location.scheme == "s3" and self._own_commit() != version:
+            raise overtaken(self._location)
+
+    def complete_earlier_write(self) -> None:
+        """The rerun of an append that was killed after its commit has no rows to write, but an index."""
+        where, version, table = self._location, self._next - 1, self.existing
+        if table and self._columns is None and note_of(where, version):
+            with self._recording(version):
+                if not latest_facts(where, read_log(where, version)).is_current:
+                    record_write(where, version, self._merged({}), source_column=table.source_column, existing=table)
+
+    @contextlib.contextmanager
+    def _recording(self, version: int) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            warnings.warn(
+                f"all rows are in {self._location}, as version {version}, but it will open more slowly until the "
+                f"next write, as its index was not saved: {error}",
+                stacklevel=2,
+            )
+
+    def _merged(self, fields: Mapping[str, Field | None]) -> dict[str, Field | None]:
         facts = self.existing_fields()
         for name, new in fields.items():
             old = facts.get(name, new)
@@ -115,15 +198,7 @@ class DeltaTarget(Target):
             else:
                 # Lists are tensors only if they are in every row.
                 facts[name] = new if new and new.kind is not Kind.ARRAY else None
-        record_write(
-            self._location,
-            version,
-            facts,
-            source_column=source_column,
-            census=census,
-            columns=self._columns,
-            existing=self.existing,
-        )
+        return facts
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -139,8 +214,6 @@ class DeltaTarget(Target):
                 raise ValueError(
                     f"the new rows do not fit {self._location}: {found[2]} Cast the column to the table's type."
                 ) from None
-            if re.search(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)", text):
-                raise FileExistsError(
-                    f"another writer has just changed {self._location}, so nothing was written. Run this write again."
-                ) from None
+            if _LOST_A_RACE.search(text):
+                raise overtaken(self._location) from None
             raise

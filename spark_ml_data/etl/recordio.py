@@ -15,9 +15,9 @@ import pyarrow.fs as pafs
 from spark_ml_data.converter import Converter
 from spark_ml_data.schema.declared import is_integer, one_of, parse_fields
 from spark_ml_data.schema.fields import Field
+from spark_ml_data.stores.changes import remove_file, remove_folder, write_file
 from spark_ml_data.stores.listing import entries, is_hidden, kind_of, name_some
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.publish import remove_file, remove_folder, write_file
 from spark_ml_data.stores.recordio.files import UNFINISHED, parent_of
 from spark_ml_data.stores.recordio.mxnet import index_beside
 from spark_ml_data.stores.recordio.opening import PAYLOADS, open_recordio_store

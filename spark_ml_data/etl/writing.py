@@ -63,6 +63,7 @@ def write_frame(
         target.check_fields(kinds)
         recorded = target.existing.source_column if target.existing else None
         source_column = settled_source_column(frame.schema, source_column or recorded)
+        target.source_column = source_column
         keys = [name for name in (source_column, "id") if name] if "id" in frame.columns else []
         new = _without_known(frame, target, keys) if keys else frame
         if new is None:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from spark_ml_data.stores.changes import remove_folder, replace_file
 from spark_ml_data.stores.listing import name_some, parquet_only, visible_files
 from spark_ml_data.stores.locations import Location
-from spark_ml_data.stores.publish import remove_folder, write_file
 from spark_ml_data.stores.retries import retried
 from spark_ml_data.stores.snapshot import take_snapshot
 
@@ -15,16 +15,15 @@ MARKER_VERSION = 1
 
 
 def mark_cache(location: Location, details: Mapping[str, Any]) -> None:
-    location.filesystem.create_dir(location.path)
     marker = {"version": MARKER_VERSION, "folder": location.name, "details": details}
-    write_file(location / MARKER, json.dumps(marker, indent=1).encode())
+    replace_file(location, MARKER, json.dumps(marker, indent=1).encode())
 
 
 def cache_details(location: Location) -> dict[str, Any] | None:
     """What `mark_cache` was given, or None if this is no cache. A copy under another name is the user's."""
     file = location / MARKER
     try:
-        marker = json.loads(retried(file, lambda: file.filesystem.open_input_file(file.path).read()))
+        marker = json.loads(retried(file, file.read_bytes))
         return marker["details"] if (marker["version"], marker["folder"]) == (MARKER_VERSION, location.name) else None
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None

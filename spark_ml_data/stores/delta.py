@@ -1,5 +1,6 @@
 """A Delta table read in place: the Parquet files of one version, less its deleted rows, under its column names."""
 
+import warnings
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -14,7 +15,7 @@ from spark_ml_data.stores.base import Store, fingerprint_of, rows_by_source
 from spark_ml_data.stores.census import Census, Counted, for_sources, joined
 from spark_ml_data.stores.classes import adopted, fields_in, named, with_same_names
 from spark_ml_data.stores.columns import plain
-from spark_ml_data.stores.delta_facts import Facts, latest_facts, save_facts, save_index, saved_index
+from spark_ml_data.stores.delta_facts import Facts, latest_facts, remove_outdated, save_facts, save_index, saved_index
 from spark_ml_data.stores.delta_log import DeltaLog, read_log
 from spark_ml_data.stores.footers import FIELD_ID_KEY, PHYSICAL_NAME_KEY, DataFile
 from spark_ml_data.stores.index import build_index
@@ -52,6 +53,13 @@ def open_delta(root: Location, *, version: int | None, source_column: str | None
     schema = surveyed(store, index.samples, {**plain_lists, **fields})
     vouched = with_same_names(schema, mapping) if facts.is_current else ()
     store.schema = live.schema = named(schema, live, vouched=vouched)
+    guessed = [".".join(path) for path, _, known in fields_in(store.schema) if "names" in known.inferred]
+    if facts.are_lost and guessed:
+        warnings.warn(
+            f"a write to {root} was cut short just after its commit. All its rows are there, but the ids of "
+            f"{guessed[0]!r} are now those of the names in the rows, sorted as text. Declare `names` to choose others.",
+            stacklevel=4,
+        )
     return converted(by_source(live))
 
 
@@ -73,6 +81,8 @@ def record_write(
     log = read_log(root, version)
     ends = {*latest_facts(root, log).write_ends, max(log.written.values(), default=0)}
     facts = Facts(fields=fields, source_column=source_column, write_ends=tuple(sorted(ends)))
+    # The index takes a read of every footer, and a kill meanwhile must not cost what only the writer knows.
+    save_facts(root, log, facts)
     mapping, files = _layout(log, facts)
     index = build_index(root, files, source_column=source_column, mapping=mapping)
     store = by_source(ParquetStore(root, index, "", mapping))
@@ -86,7 +96,8 @@ def record_write(
     index = replace(index, schema=adopted(schema, existing) if existing else schema)
     fields = {**fields, **{".".join(path): known for path, _, known in fields_in(index.schema) if known.names}}
     save_index(root, version, index)
-    save_facts(root, log, replace(facts, fields=fields, census=joined(parts)))
+    save_facts(root, log, replace(facts, fields=fields, census=joined(parts), is_current=True))
+    remove_outdated(root, version)
 
 
 def _layout(log: DeltaLog, facts: Facts) -> tuple[pa.Schema, list[DataFile]]:

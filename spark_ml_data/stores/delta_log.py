@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 import pyarrow as pa
 
+from spark_ml_data.stores import retries
 from spark_ml_data.stores.filesystems import s3_options
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.listing import DELTA_FOLDER, entries
@@ -83,6 +85,18 @@ def _serve() -> None:
 
 
 def _read(root: Location, version: int | None) -> DeltaLog:
+    """deltalake retries a request that fails, but not a listing that is cut off."""
+    for wait in () if root.is_local else retries.REMOTE_WAITS:
+        try:
+            return _read_once(root, version)
+        except (OSError, ValueError) as error:
+            if "response body" not in str(error):
+                raise
+            time.sleep(wait)
+    return _read_once(root, version)
+
+
+def _read_once(root: Location, version: int | None) -> DeltaLog:
     try:
         import deltalake
     except ImportError as error:
@@ -107,6 +121,7 @@ def _read(root: Location, version: int | None) -> DeltaLog:
             ) from None
         which = "" if version is None else f" at version {version}"
         cause = re.split(r"\n\nStack|\n\s+0: ", str(error).strip())[0].rstrip(".")
+        cause = re.sub(r"\s*\x1b\[31m.\x1b\[0m", ":", cause)
         raise (OSError if isinstance(error, OSError) else ValueError)(
             f"the Delta log of {root} cannot be read{which}: {cause}. If Spark reads the table, copy it with "
             "make_converter or write_dataset."

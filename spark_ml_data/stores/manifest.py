@@ -65,7 +65,7 @@ def manifest_numbers(own_entries: Iterable[pafs.FileInfo]) -> list[int]:
 
 def read_manifest(root: Location, number: int, name: str | None = None) -> Manifest:
     location = root / OWN_FOLDER / (name or manifest_name(number))
-    stored = retried(location, lambda: location.filesystem.open_input_file(location.path).read())
+    stored = retried(location, location.read_bytes)
     try:
         with zipfile.ZipFile(io.BytesIO(stored)) as archive:
             if any(member.file_size > MAX_MEMBER_BYTES for member in archive.infolist()):

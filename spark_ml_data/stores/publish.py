@@ -4,9 +4,10 @@ It needs only that a listing shows what has been written, which holds on disks, 
 """
 
 import contextlib
-import os
+import re
 import time
 
+from spark_ml_data.stores.changes import remove_file, rename, sync, write_file
 from spark_ml_data.stores.listing import OWN_FOLDER, entries
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.manifest import Manifest, manifest_name, manifest_numbers
@@ -16,21 +17,30 @@ _POLL_SECONDS = 0.05
 
 
 def publish(root: Location, manifest: Manifest, write: str) -> bool:
-    """Whether `manifest` became the table's next. If not, look at the table again and make a new one."""
+    """Whether `manifest` surely became the table's next. If not, look at the table again."""
     own = root / OWN_FOLDER
     prefix = f"claim-{manifest.number:08d}-"
     claim = own / (prefix + write)
-    stored = manifest.to_bytes()
     try:
-        write_file(claim, stored)
-        if not _is_alone(own, manifest.number, prefix, claim):
-            return False
-        own.filesystem.move(claim.path, (own / manifest_name(manifest.number)).path)
-    except FileNotFoundError:  # A rival took us for dead and removed the claim.
-        return False
-    finally:
-        remove_file(claim)
-    return True
+        write_file(claim, manifest.to_bytes())
+        if _is_alone(own, manifest.number, prefix, claim):
+            rename(claim, own / manifest_name(manifest.number))
+            sync(own)
+            return True
+    except FileNotFoundError:  # A rival took us for dead and removed the claim, or the rename's answer was lost.
+        pass
+    except BaseException:
+        with contextlib.suppress(OSError):
+            remove_file(claim)
+        raise
+    remove_file(claim)
+    return False
+
+
+def claimed_number(name: str) -> int:
+    """0 if this is not the name of a claim."""
+    match = re.match(r"claim-(\d+)-", name)
+    return int(match[1]) if match else 0
 
 
 def _is_alone(own: Location, number: int, prefix: str, claim: Location) -> bool:
@@ -53,22 +63,3 @@ def _is_alone(own: Location, number: int, prefix: str, claim: Location) -> bool:
         if rivals:
             time.sleep(_POLL_SECONDS)
     return any(entry.base_name == claim.name for entry in found)
-
-
-def write_file(location: Location, data: bytes) -> None:
-    with location.filesystem.open_output_stream(location.path, compression=None) as stream:
-        stream.write(data)
-    if location.is_local and data:
-        # Some mounts cannot sync; elsewhere this keeps a power cut from leaving an empty file under a final name.
-        with open(location.path, "rb") as file, contextlib.suppress(OSError):
-            os.fsync(file.fileno())
-
-
-def remove_file(location: Location) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        location.filesystem.delete_file(location.path)
-
-
-def remove_folder(location: Location) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        location.filesystem.delete_dir(location.path)

@@ -1,6 +1,8 @@
 """Bounded retries of I/O, and errors that name the file."""
 
 import contextlib
+import errno
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,26 +22,33 @@ REMOTE_WAITS = (0.1, 0.5, 2.0, 5.0)
 
 _REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH")
 _ABSENCES = ("NO_SUCH_KEY", "NO_SUCH_BUCKET", "RESOURCE_NOT_FOUND")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def retried(location: Location, action: Callable[[], T]) -> T:
-    """The result of `action`, which reads `location` and may safely run again."""
-    waits = iter(LOCAL_WAITS if location.is_local else REMOTE_WAITS)
+def retried(location: Location, action: Callable[[], T], *, writing: bool = False) -> T:
+    """The result of `action`, which reads or writes `location` and may safely run again."""
+    waits, done = iter(LOCAL_WAITS if location.is_local else REMOTE_WAITS), "written" if writing else "read"
     while True:
         try:
             return action()
         except OSError as error:
             if _is_absent(location, error):
+                if writing:
+                    raise FileNotFoundError(f"{location} could not be written: {error}") from error
                 raise FileNotFoundError(
                     f"{location} does not exist. If it did when the dataset was opened, the table has been "
                     "overwritten, vacuumed or deleted since: open it again."
                 ) from error
             if isinstance(error, PermissionError) or any(code in str(error) for code in _REFUSALS):
                 remedy = "its permissions" if location.is_local else "the keys in storage_options or the environment"
-                raise PermissionError(f"{location} may not be read: {error}. Check {remedy}.") from error
+                raise PermissionError(f"{location} may not be {done}: {error}. Check {remedy}.") from error
+            if error.errno in _NO_ROOM:
+                raise OSError(
+                    error.errno, f"{os.strerror(error.errno)} for {location}. Make room, and run the write again."
+                ) from error
             wait = next(waits, None)
             if wait is None:
-                raise OSError(f"{location} could not be read, in several attempts: {error}") from error
+                raise OSError(f"{location} could not be {done}, in several attempts: {error}") from error
             time.sleep(wait)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise ValueError(

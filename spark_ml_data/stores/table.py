@@ -5,31 +5,30 @@ import logging
 import os
 import re
 import secrets
-import socket
 import threading
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.fs as pafs
 
 from spark_ml_data.schema.fields import Field
-from spark_ml_data.stores.base import Store, fingerprint_of
+from spark_ml_data.stores.base import Store
 from spark_ml_data.stores.census import Census, for_sources
+from spark_ml_data.stores.changes import make_folder, move_file, sync, write_file
 from spark_ml_data.stores.classes import adopted, named
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.index import Index, build_index
-from spark_ml_data.stores.listing import DELTA_FOLDER, OWN_FOLDER, entries, kind_of, name_some, visible_files
+from spark_ml_data.stores.leftovers import INTACT, STAGING, dead_writes, remove_garbage, remove_staging, this_host
+from spark_ml_data.stores.listing import DELTA_FOLDER, OWN_FOLDER, kind_of, name_some, visible_files
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.manifest import Manifest, manifest_name, manifest_numbers
+from spark_ml_data.stores.manifest import Manifest
 from spark_ml_data.stores.opening import open_manifest
 from spark_ml_data.stores.parquet import ParquetStore
-from spark_ml_data.stores.publish import publish, remove_file, remove_folder, write_file
+from spark_ml_data.stores.publish import publish
 from spark_ml_data.stores.retries import in_parallel
 from spark_ml_data.stores.snapshot import Marker, Snapshot, part_name, take_snapshot, write_of
 from spark_ml_data.stores.survey import kinds_in, surveyed
@@ -37,7 +36,6 @@ from spark_ml_data.stores.views import by_source
 
 MODES = ("error", "overwrite", "append")
 HEARTBEAT_SECONDS = 30.0
-DEAD_SECONDS = 600.0
 
 _SPARK_PART = re.compile(r"([^/]+=[^/]*/)*part[-.][^/]+")
 _log = logging.getLogger(__name__)
@@ -59,9 +57,9 @@ class TableWrite:
         self.existing: Store | None = None
         """When appending, the table as it was on entering."""
         self._mode = mode
-        self._marker = Marker(secrets.token_hex(8), fingerprint_of(socket.gethostname())[:8], os.getpid())
+        self._marker = Marker(secrets.token_hex(8), this_host(), os.getpid())
         self._own = self.location / OWN_FOLDER
-        self.staging = self._own / f"staging-{self._marker.write}"
+        self.staging = self._own / (STAGING + self._marker.write)
         self.staging_url = self.staging.spark_url
         self._ended = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, name="spark-ml-data-heartbeat", daemon=True)
@@ -71,12 +69,25 @@ class TableWrite:
         if kind == pafs.FileType.File:
             raise FileExistsError(f"{self.location} is a file, and a table is a folder. Choose another output.")
         self._is_new = kind == pafs.FileType.NotFound
-        self._base = self._look().manifest
+        snapshot = self._look()
+        self._base = snapshot.manifest
         if self._mode == "append" and self._base:
             self.existing = open_manifest(self.location, self._base)
-        self._touch()
+        try:
+            self._touch()
+            if snapshot.markers or snapshot.leftovers:
+                self._make_room()
+            make_folder(self.staging)
+            write_file(self.staging / INTACT, b"")
+        except BaseException:
+            self._clean_up()
+            raise
         self._heartbeat.start()
         return self
+
+    @property
+    def existing_files(self) -> list[Location]:
+        return [self.location / file.path for file in self._base.index.files] if self._base else []
 
     def commit(
         self,
@@ -92,23 +103,28 @@ class TableWrite:
         """
         staged = self._index_staged(fields, source_column, census or {})
         if self.existing and not staged.blocks.size:
-            self._retire_dead_writes()
             return
         files = [DataFile(part_name(self._marker.write, n), file.size) for n, file in enumerate(staged.files)]
         added = replace(staged, files=tuple(files))
         # A conflict shows here, before any file lies where Spark would read it.
-        self._next_manifest(self._look(), added)
+        self._next_manifest(snapshot := self._look(), added, unique)
+        # After a power cut, a manifest of files that never reached the disk would cost the older rows too.
+        has_old_rows = bool(snapshot.manifest or snapshot.unlisted)
 
         def move(number: int) -> None:
             source, target = self.staging / staged.files[number].path, self.location / files[number].path
-            self.location.filesystem.move(source.path, target.path)
+            if has_old_rows:
+                sync(source)
+            move_file(source, target, files[number].size)
 
         list(in_parallel(self.location, move, range(len(files))))
+        if has_old_rows:
+            sync(self.location)
         while True:
             snapshot = self._look()
             if snapshot.manifest and files[0] in snapshot.manifest.index.files:
-                return  # An object store's rename is a copy and a delete, and only the delete failed.
-            manifest = self._next_manifest(snapshot, added)
+                return  # It was published, and only the answer was lost.
+            manifest = self._next_manifest(snapshot, added, unique)
             if unique and self._mode == "append" and snapshot.manifest:
                 self._refuse_duplicates(snapshot.manifest.index, added, unique)
             if publish(self.location, manifest, self._marker.write):
@@ -117,16 +133,19 @@ class TableWrite:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self._ended.set()
         self._heartbeat.join()
-        try:
-            self._clean_up()
-        except (OSError, ValueError) as failure:
-            _log.warning("could not tidy %s, which the next write will do: %s", self.location, failure)
+        self._clean_up()
 
-    def _retire_dead_writes(self) -> None:
-        snapshot = self._look()
-        if (last := snapshot.manifest) and (dead := self._dead_writes(snapshot)):
-            manifest = replace(last, number=last.number + 1, retired=(*last.retired, *dead))
-            publish(self.location, manifest, self._marker.write)
+    def _make_room(self) -> None:
+        """A killed write may have filled the disk, so its files go before this one's come."""
+        with self._tidying():
+            snapshot = take_snapshot(self.location)
+            dead = dead_writes(snapshot, self._marker)
+            for write in dead:
+                remove_staging(self.location, write)
+            if dead and (last := snapshot.manifest):
+                retired = tuple(dict.fromkeys([*last.retired, *dead]))
+                publish(self.location, replace(last, number=last.number + 1, retired=retired), self._marker.write)
+            remove_garbage(self.location)
 
     def _look(self) -> Snapshot:
         """The table as it is now, if this mode may write to it."""
@@ -158,6 +177,8 @@ class TableWrite:
 
     def _index_staged(self, fields: Mapping[str, Field | None], source_column: str | None, census: Census) -> Index:
         files = visible_files(self.staging)
+        if kind_of(self.staging / INTACT) == pafs.FileType.NotFound:
+            raise self._taken_for_dead()
         if not files:
             raise FileNotFoundError(
                 f"Spark wrote no file to {self.staging}. On a cluster, the output must be a place that the driver and "
@@ -178,13 +199,15 @@ class TableWrite:
         schema = named(schema, store, vouched=[name for name, field in fields.items() if field and field.names])
         return replace(index, schema=adopted(schema, self.existing) if self.existing else schema, census=census)
 
-    def _next_manifest(self, snapshot: Snapshot, added: Index) -> Manifest:
+    def _next_manifest(self, snapshot: Snapshot, added: Index, unique: str | None) -> Manifest:
         last = snapshot.manifest
         if last and self._marker.write in last.retired:
-            raise OSError(
-                f"another writer of {self.location} took this write for dead, and removed its files. Run it again."
-            )
-        retired = [*(last.retired if last else ()), *self._dead_writes(snapshot)]
+            raise self._taken_for_dead()
+        then, now = ({file.path for file in one.index.files} if one else set() for one in (self._base, last))
+        # An overwrite would drop rows that a rival was told are safe. An append has left out rows that are gone now.
+        if (self._mode == "overwrite" and then != now) or (self._mode == "append" and unique and not then <= now):
+            raise overtaken(self.location)
+        retired = [*(last.retired if last else ()), *dead_writes(snapshot, self._marker)]
         replaced = [file.identity for file in snapshot.leftovers if last and file.identity in last.replaced]
         if last and self._mode == "append":
             if last.index.source_column != added.source_column:
@@ -199,23 +222,21 @@ class TableWrite:
         number = last.number + 1 if last else 1
         return Manifest(number=number, index=added, retired=tuple(dict.fromkeys(retired)), replaced=tuple(replaced))
 
-    def _dead_writes(self, snapshot: Snapshot) -> list[str]:
-        """A wrong guess is safe: a write that finds itself retired fails, and does not commit files that are gone."""
-        now = next((marker.touched for marker in snapshot.markers if marker.write == self._marker.write), time.time())
-        return [
-            marker.write
-            for marker in snapshot.markers
-            if now - marker.touched > DEAD_SECONDS or (marker.host == self._marker.host and not _is_alive(marker.pid))
-        ]
+    def _taken_for_dead(self) -> OSError:
+        return OSError(
+            f"another writer of {self.location} took this write for dead, and removed its files. Run it again."
+        )
 
     def _refuse_duplicates(self, current: Index, added: Index, column: str) -> None:
         known = {file.path for file in self._base.index.files} if self._base else set()
         recent = np.flatnonzero(np.array([file.path not in known for file in current.files])[current.blocks[0]])
         if not len(recent) or not added.blocks.size or column not in current.schema.names:
             return
-        ours = ParquetStore(self.location, added, "").scan(np.arange(added.blocks.shape[1]), [column])
-        theirs = pa.concat_tables(ParquetStore(self.location, current, "").scan(recent, [column]))[0]
-        both = theirs.filter(pc.is_in(theirs, pa.concat_tables(ours)[0].combine_chunks()))
+        keys = list(dict.fromkeys([column, added.source_column or column]))
+        merged = current.extended(added, between=(str(self.location), "the new rows"))
+        store, new = ParquetStore(self.location, merged, ""), np.arange(current.blocks.shape[1], merged.blocks.shape[1])
+        theirs, ours = (pa.concat_tables(store.scan(blocks, keys)) for blocks in (recent, new))
+        both = theirs.join(ours, keys, join_type="left semi", use_threads=False)[column]
         if len(both):
             raise FileExistsError(
                 f"another writer has just added {len(both):,} of the same rows to {self.location}, such as "
@@ -223,29 +244,23 @@ class TableWrite:
             )
 
     def _clean_up(self) -> None:
-        """Removes what the newest manifest shows to be garbage, so it is right even if a commit's outcome was lost."""
-        remove_folder(self.staging)
-        snapshot = take_snapshot(self.location)
-        last = snapshot.manifest
-        over = {self._marker.write, *(last.retired if last else ())}
-        replaced = set(last.replaced if last else ())
-        garbage = [file.path for file in snapshot.leftovers if write_of(file.path) in over or file.identity in replaced]
-        list(in_parallel(self.location, lambda path: remove_file(self.location / path), garbage))
-        for marker in snapshot.markers:
-            if marker.write in over:
-                remove_folder(self._own / f"staging-{marker.write}")
-                remove_file(self._own / marker.name)
-        for number in manifest_numbers(entries(self._own)):
-            if last and number < last.number:
-                remove_file(self._own / manifest_name(number))
-        if last is None and self.location.is_local:
-            with contextlib.suppress(OSError):  # Not empty: another writer is at work.
-                os.rmdir(self._own.path)
-                if self._is_new:
-                    os.rmdir(self.location.path)
+        with self._tidying():
+            remove_staging(self.location, self._marker.write)
+            if remove_garbage(self.location, self._marker.write).manifest is None and self.location.is_local:
+                with contextlib.suppress(OSError):  # Not empty: another writer is at work.
+                    os.rmdir(self._own.path)
+                    if self._is_new:
+                        os.rmdir(self.location.path)
+
+    @contextlib.contextmanager
+    def _tidying(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as failure:
+            _log.warning("could not tidy %s, which the next write will do: %s", self.location, failure)
 
     def _touch(self) -> None:
-        self._own.filesystem.create_dir(self._own.path)
+        make_folder(self._own)
         write_file(self._own / self._marker.name, b"")
 
     def _beat(self) -> None:
@@ -254,11 +269,5 @@ class TableWrite:
                 self._touch()
 
 
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True
+def overtaken(table: Location) -> FileExistsError:
+    return FileExistsError(f"another writer has just changed {table}, so nothing was written. Run this write again.")

@@ -46,9 +46,9 @@ def frames(source, count, start=0, **extra):
     return {"id": [f"{source}/{n}" for n in numbers], "source": [source] * count, "n": list(numbers), **extra}
 
 
-def stage(write, *files, row_group_size=4):
+def stage(write, *files, row_group_size=4, filesystem=None):
     """Does what Spark does to a staging folder."""
-    filesystem = write.staging.filesystem
+    filesystem = filesystem or write.staging.filesystem
     filesystem.create_dir(write.staging.path)
     filesystem.open_output_stream((write.staging / "_SUCCESS").path).close()
     for number, columns in enumerate(files):

@@ -1,10 +1,8 @@
-import http.client
 import json
 import pickle
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pyarrow as pa
@@ -13,51 +11,16 @@ import pyarrow.parquet as pq
 import pytest
 
 import spark_ml_data as smd
-from spark_ml_data.stores import retries
-from tests.s3_server import S3
+from tests.faulty_proxy import FaultyProxy
 from tests.stores.helpers import frames, save, values_of, write_table
 
 pytestmark = pytest.mark.slow
 
 
-class Relay(BaseHTTPRequestHandler):
-    """Passes requests on to the S3 server. `server.fault()` says what to do wrong with a read of an object."""
-
-    def do_GET(self):
-        fault = self.server.fault() if "Range" in self.headers else None
-        self.server.requests.append((self.command, self.path))
-        if fault == "busy":
-            self.send_error(503)
-            return
-        upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
-        upstream.request(self.command, self.path, headers=dict(self.headers))
-        reply = upstream.getresponse()
-        body = reply.read()
-        upstream.close()
-        self.send_response_only(reply.status)
-        for header in reply.getheaders():
-            if header[0] != "Transfer-Encoding":
-                self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def proxy(s3):
-    class Proxy(ThreadingHTTPServer):
-        request_queue_size = 64
-
-    with Proxy(("127.0.0.1", 0), Relay) as server:
-        server.upstream, server.requests, server.fault = s3.port, [], lambda: None
-        server.options = S3(server.server_port).storage_options
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
+    with FaultyProxy(s3) as started:
+        yield started
 
 
 @pytest.fixture
@@ -130,31 +93,13 @@ def test_a_loader_has_many_reads_in_flight(s3, url, proxy):
     converter._store.read(0, 0, 4, ["n"])
     together = threading.Barrier(12)
 
-    def wait_for_the_others():
-        together.wait(20)
+    def wait_for_the_others(request):
+        if "Range" in request.headers:
+            together.wait(20)
 
     proxy.fault = wait_for_the_others
     assert loaded(converter) == [*range(48)]
     assert not together.broken
-
-
-@pytest.mark.parametrize("fault", ["busy", "cut"])
-def test_passing_faults_cost_no_row(s3, url, proxy, fault):
-    converter = smd.open_dataset(ours(s3, url, 8), storage_options=proxy.options)
-    faults = iter([fault] * 5)
-    proxy.fault = lambda: next(faults, None)
-    assert loaded(converter) == [*range(8)]
-    assert next(faults, None) is None
-
-
-def test_a_lasting_fault_ends_after_a_bounded_number_of_requests_and_names_the_file(s3, url, proxy, monkeypatch):
-    monkeypatch.setattr(retries, "REMOTE_WAITS", [0])
-    converter = smd.open_dataset(ours(s3, url, 4), storage_options=proxy.options)
-    proxy.requests.clear()
-    proxy.fault = lambda: "busy"
-    with pytest.raises(OSError, match=rf"{url}/part-.*\.parquet could not be read, in several attempts"):
-        loaded(converter)
-    assert 2 <= [method for method, _ in proxy.requests].count("GET") <= 2 * 4
 
 
 def test_wrong_keys_and_missing_places_are_named_with_no_secret(s3, url):

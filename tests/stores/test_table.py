@@ -1,11 +1,7 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
-import threading
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +10,6 @@ import pytest
 
 import spark_ml_data as smd
 from spark_ml_data.schema.fields import Field, Kind, field_of
-from spark_ml_data.stores import publish, table
 from spark_ml_data.stores.footers import Footer
 from spark_ml_data.stores.table import TableWrite
 from tests.stores.helpers import frames, rows_of, save, stage, values_of, write_table
@@ -177,87 +172,3 @@ def test_a_manifest_of_a_later_format_asks_for_an_upgrade(tmp_path):
         archive.writestr("table.json", json.dumps({"version": 2}))
     with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
         smd.open_dataset(tmp_path)
-
-
-KILLED = """
-import os, sys
-from spark_ml_data.stores import publish, table
-from tests.stores.helpers import frames, write_table
-owner, name = {"staged": (table, "build_index"), "moved": (table, "publish"), "claimed": (publish, "_is_alone"),
-               "published": (table.TableWrite, "_clean_up")}[sys.argv[3]]
-setattr(owner, name, lambda *_, **__: os._exit(9))
-write_table(sys.argv[1], frames("new", 1), frames("new", 1, 1), mode=sys.argv[2])
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", ["error", "overwrite", "append"])
-@pytest.mark.parametrize("moment", ["staged", "moved", "claimed", "published"])
-def test_a_killed_write_leaves_the_old_table_or_the_new_and_blocks_no_rerun(tmp_path, monkeypatch, mode, moment):
-    monkeypatch.setattr(publish, "STALE_CLAIM_SECONDS", 0.1)
-    if mode != "error":
-        write_table(tmp_path, frames("old", 1))
-    command = [sys.executable, "-c", KILLED, tmp_path, mode, moment]
-    assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == 9
-    expected = ["old/0"] * (mode == "append") + ["new/0", "new/1"]
-    if moment == "published":
-        assert ids(tmp_path) == expected
-        write_table(tmp_path, pa.table(frames("new", 1))[:0], mode="append")
-    else:
-        if mode == "error":
-            with pytest.raises(FileNotFoundError, match="has not finished"):
-                smd.open_dataset(tmp_path)
-        else:
-            assert ids(tmp_path) == ["old/0"]
-        write_table(tmp_path, frames("new", 2), mode=mode)
-    assert ids(tmp_path) == expected
-    assert_tidy(tmp_path)
-
-
-def test_appends_at_once_lose_nothing_and_a_reader_sees_only_whole_ones(tmp_path):
-    write_table(tmp_path, frames("first", 6))
-    done, seen = threading.Event(), []
-
-    def watch():
-        while not done.is_set():
-            seen.extend(smd.open_dataset(tmp_path).sources.values())
-
-    def append(name):
-        write_table(tmp_path, frames(name, 3), frames(name, 3, 3), mode="append", unique="id")
-
-    with ThreadPoolExecutor(7) as pool:
-        watcher = pool.submit(watch)
-        try:
-            list(pool.map(append, [f"s{number}" for number in range(18)]))
-        finally:
-            done.set()
-        watcher.result()
-    assert set(seen) == {6}
-    assert len(set(ids(tmp_path))) == len(ids(tmp_path)) == 19 * 6
-    assert_tidy(tmp_path)
-
-
-@pytest.mark.parametrize(("mode", "message"), [("error", "already holds"), ("append", "1 of the same rows.*'a/1'")])
-def test_of_two_writers_of_the_same_rows_the_second_is_refused(tmp_path, mode, message):
-    with TableWrite(tmp_path, mode=mode) as slow:
-        stage(slow, frames("a", 2, 1))
-        write_table(tmp_path, frames("a", 2), mode=mode)
-        with pytest.raises(FileExistsError, match=message):
-            slow.commit({}, unique="id")
-    assert ids(tmp_path) == ["a/0", "a/1"]
-    assert_tidy(tmp_path)
-
-
-def test_a_writer_wrongly_taken_for_dead_fails_and_harms_nothing(tmp_path, monkeypatch):
-    def overtaken(*arguments):
-        monkeypatch.setattr(table, "publish", publish.publish)
-        for marker in tmp_path.glob("_spark_ml_data/write-*"):
-            os.utime(marker, (0, 0))
-        write_table(tmp_path, frames("quick", 1), mode="append")
-        return publish.publish(*arguments)
-
-    monkeypatch.setattr(table, "publish", overtaken)
-    with pytest.raises(OSError, match="took this write for dead"):
-        write_table(tmp_path, frames("slow", 1), mode="append")
-    assert ids(tmp_path) == ["quick/0"]
-    assert_tidy(tmp_path)

@@ -18,9 +18,9 @@ from spark_ml_data.schema.declared import is_integer
 from spark_ml_data.stores.cassandra.record import parse_record
 from spark_ml_data.stores.cassandra.tables import Table
 from spark_ml_data.stores.cassandra.values import Column
+from spark_ml_data.stores.changes import remove_file, write_file
 from spark_ml_data.stores.columns import conform, plain
 from spark_ml_data.stores.locations import Location
-from spark_ml_data.stores.publish import remove_file, write_file
 from spark_ml_data.stores.retries import retried
 
 if TYPE_CHECKING:
