@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import math
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,7 +38,7 @@ class Conversion:
     otherwise: int | None = None
     """The class id of every other stored value. Without one, they are ignored and counted."""
 
-    @property
+    @functools.cached_property
     def changes_values(self) -> bool:
         return any(getattr(self, step.name) != step.default for step in dataclasses.fields(Conversion))
 
@@ -56,12 +55,18 @@ def converted(data: memoryview, field: Field, steps: Conversion) -> tuple[np.nda
         return _class_ids(stored, field, steps)
     if stored.dtype.kind != "f" and steps.divide_by is None:
         raise unscaled(stored, field)
+    if stored.dtype.kind == "u" and stored.itemsize <= 2:
+        return _all_measures(steps).take(stored, mode="wrap"), {}
     # Packed bytes can spell signalling NaNs, and a depth of 0 is divided by before it is set aside.
     with np.errstate(all="ignore"):
-        if stored.dtype.kind == "u" and stored.itemsize <= 2:
-            # Each possible value is converted once, rather than each pixel.
-            return _measures(np.arange(int(stored.max()) + 1), steps).take(stored), {}
         return _measures(stored, steps), {}
+
+
+@functools.lru_cache(maxsize=16)
+def _all_measures(steps: Conversion) -> np.ndarray:
+    """Each value of 16 bits is converted once, rather than each pixel."""
+    with np.errstate(all="ignore"):
+        return _measures(np.arange(1 << 16), steps)
 
 
 def _is_invalid(stored: np.ndarray, steps: Conversion) -> np.ndarray:
@@ -74,25 +79,47 @@ def _is_invalid(stored: np.ndarray, steps: Conversion) -> np.ndarray:
 def _class_ids(stored: np.ndarray, field: Field, steps: Conversion) -> tuple[np.ndarray, dict[str, int]]:
     # A mask is long runs of one value, and sorting the runs is far cheaper than sorting the pixels.
     flat = stored.ravel()
-    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    lengths = np.diff(starts, append=flat.size)
-    values, index = np.unique(flat[starts], return_inverse=True)
+    is_edge = np.empty(flat.size + 1, bool)
+    is_edge[0] = is_edge[-1] = True
+    np.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    runs, lengths = flat[edges[:-1]], edges[1:] - edges[:-1]
+    if flat.dtype == np.uint8:
+        pixels = np.bincount(runs, lengths)
+        values = pixels.nonzero()[0]
+        ids, has_no_class = _byte_ids(steps, field.ignore)
+        ids, unmapped = mask_ids(ids[runs]), values[has_no_class[values]]
+        counts = pixels[unmapped]
+    else:
+        values, index = np.unique(runs, return_inverse=True)
+        ids, has_no_class = _ids_of(values, steps, field.ignore)
+        ids, unmapped, counts = mask_ids(ids)[index], values[has_no_class], np.bincount(index, lengths)[has_no_class]
+    listed = {}
+    if len(unmapped):
+        most = np.argsort(-counts, kind="stable")
+        listed = {_spelled(unmapped[at].item(), steps): int(counts[at]) for at in most[:_UNMAPPED_LISTED]}
+        if len(most) > len(listed):
+            listed["others"] = int(counts[most[_UNMAPPED_LISTED:]].sum())
+    return ids.repeat(lengths).reshape(stored.shape), listed
+
+
+@functools.lru_cache(maxsize=256)
+def _byte_ids(steps: Conversion, ignore: int) -> tuple[np.ndarray, np.ndarray]:
+    ids, has_no_class = _ids_of(np.arange(256), steps, ignore)
+    return ids.astype(np.uint8) if ids.min() >= 0 and ids.max() <= 255 else ids, has_no_class
+
+
+def _ids_of(values: np.ndarray, steps: Conversion, ignore: int) -> tuple[np.ndarray, np.ndarray]:
+    """The class id of each stored value, and whether it is ignored only for want of one."""
     invalid = _is_invalid(values, steps)
-    ids, unmapped = values, Counter[str]()
+    ids, has_no_class = values, np.zeros(len(values), bool)
     if steps.classes is not None:
         classes = dict(steps.classes)
-        other = field.ignore if steps.otherwise is None else steps.otherwise
+        other = ignore if steps.otherwise is None else steps.otherwise
         ids = np.array([classes.get(value, other) for value in values.tolist()])
         if steps.otherwise is None:
-            pixels = np.bincount(index, lengths)
-            for value, count in zip(values[~invalid].tolist(), pixels[~invalid].tolist(), strict=True):
-                if value not in classes:
-                    unmapped[_spelled(value, steps)] = int(count)
-    ids = mask_ids(np.where(invalid, np.array([field.ignore]), ids))
-    listed = dict(unmapped.most_common(_UNMAPPED_LISTED))
-    if len(unmapped) > len(listed):
-        listed["others"] = unmapped.total() - sum(listed.values())
-    return ids[index].repeat(lengths).reshape(stored.shape), listed
+            has_no_class = np.array([value not in classes for value in values.tolist()]) & ~invalid
+    return np.where(invalid, np.array([ignore]), ids), has_no_class
 
 
 def _spelled(value: float, steps: Conversion) -> str:

@@ -8,6 +8,11 @@ import numpy as np
 
 from spark_ml_data.schema.limits import check_size, damaged
 
+try:
+    from spark_ml_data.schema import _png
+except ImportError:
+    _png = None  # type: ignore[assignment]
+
 MAGIC = b"\x89PNG\r\n\x1a\n"
 
 _START = struct.Struct(">8s4x4s2I2B3xI")
@@ -54,7 +59,7 @@ def decode(data: memoryview, *, as_numbers: bool) -> np.ndarray:
         header = header._replace(colour=_GREY)
     try:
         rows, kept = _inflated(data, header, keep_colours=not as_numbers)
-        values = None if kept or data[28] else _from_differences(rows, header)
+        values = None if kept or data[28] else _unfiltered(rows, header)
         if values is None:
             values = imagecodecs.png_decode(_simplified(data, header, rows, kept))
     except (imagecodecs.PngError, imagecodecs.DeflateError, ValueError) as error:
@@ -96,19 +101,34 @@ def _inflated(data: memoryview, header: Header, *, keep_colours: bool) -> tuple[
     return cast(bytes, imagecodecs.deflate_decode(b"".join(compressed), out=header.height * row_bytes)), kept
 
 
-def _from_differences(rows: bytes, header: Header) -> np.ndarray | None:
-    """The values, if each row holds differences from the pixel to the left. OpenCV writes all its PNGs so."""
-    import imagecodecs
-
+def _unfiltered(rows: bytes, header: Header) -> np.ndarray | None:
+    """The values, or None to leave them to libpng."""
     pixel_bytes = _COLOUR_TYPES[header.colour][0] * header.bits // 8
-    line = 1 + header.width * pixel_bytes
+    shape, line = (header.height, header.width, pixel_bytes), 1 + header.width * pixel_bytes
     if header.bits < 8 or header.colour == _PALETTE or len(rows) != header.height * line:
         return None
-    if rows[::line].count(_SUB_FILTER) != header.height:
+    if _png:
+        values = np.empty(shape, np.uint8)
+        if not _png.unfilter(rows, values, header.height, pixel_bytes):
+            return None
+    elif rows[::line].count(_SUB_FILTER) == header.height:
+        import imagecodecs
+
+        # Each row holds differences from the pixel to the left. OpenCV writes all its PNGs so.
+        differences = np.ndarray(shape, np.uint8, rows, 1, (line, pixel_bytes, 1))
+        values = np.asarray(imagecodecs.delta_decode(differences, axis=1))
+    else:
         return None
-    differences = np.ndarray((header.height, header.width, pixel_bytes), np.uint8, rows, 1, (line, pixel_bytes, 1))
-    values = np.asarray(imagecodecs.delta_decode(differences, axis=1))
     return values if header.bits == 8 else values.view(">u2").astype(np.uint16)
+
+
+def planar(pixels: np.ndarray) -> np.ndarray:
+    """[C, H, W] pixels, copied into planes if they are a view of decoded RGB and that can be done quickly."""
+    if _png and pixels.strides == (1, 3 * pixels.shape[2], 3) and len(pixels) == 3 and pixels.itemsize == 1:
+        planes = np.empty(pixels.shape, pixels.dtype)
+        if _png.split_rgb(pixels.transpose(1, 2, 0), planes):
+            return planes
+    return pixels
 
 
 def _simplified(data: memoryview, header: Header, rows: bytes, kept: list[memoryview]) -> bytes:

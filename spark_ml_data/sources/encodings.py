@@ -167,7 +167,9 @@ def encode_file(data: bytes, field: Field, encoding: Encoding) -> Encoded:
     elif field.kind is Kind.IMAGE and files.format_of(view) == "jpeg":
         cell = container.pack_jpeg(bytes(data), values.shape)
     else:
-        if len(pixels) == 3 and is_grey(pixels):
+        pixels = png.planar(pixels)
+        # One pixel settles it for most colour images.
+        if len(pixels) == 3 and pixels.item(0) == pixels.item(1, 0, 0) == pixels.item(2, 0, 0) and is_grey(pixels):
             pixels = pixels[:1]
         cell = container.pack_pixels(pixels, is_mask=field.kind is Kind.MASK)
     return Encoded(cell, size, needed_dtype(pixels.dtype, field), unmapped)

@@ -110,7 +110,7 @@ def _size(root: Location, path: str, entry: Entry) -> int:
     if entry.size is not None:
         return entry.size
     try:
-        return os.path.getsize(f"{root.path}/{path}")
+        return os.stat(f"{root.path}/{path}").st_size
     except OSError:
         return 0  # Reading it will fail too, and report the sample.
 

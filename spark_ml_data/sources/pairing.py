@@ -33,8 +33,24 @@ def shared_names(source: Source) -> tuple[str, ...]:
     return tuple(name for name in first if all(name in names for names in others))
 
 
+def _plain_sample(matches: list[Match]) -> Sample | None:
+    """Of one file for each field, all with the same names. Ingest pairs millions of such groups, one at a time."""
+    paths: list[str | None] = [None] * len(matches)
+    size, first = 0, matches[0].names
+    for file, path, nbytes, names in matches:
+        if paths[file] is not None or names != first:
+            return None
+        paths[file] = path
+        size += nbytes
+    return Sample(paths, size, dict(first), None)
+
+
 def pair(source: Source, matches: Iterable[Match]) -> Iterator[Sample | Unpaired]:
     """A sample for each file of the first field, with the files that agree with it in every name they share."""
+    matches = list(matches)
+    if len(matches) == len(source.files) and (sample := _plain_sample(matches)):
+        yield sample
+        return
     found: list[list[Match]] = [[] for _ in source.files]
     for match in sorted(matches, key=lambda match: match.path):
         found[match.file].append(match)

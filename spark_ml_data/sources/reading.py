@@ -1,6 +1,7 @@
 """Turning the files of one sample into cells and arrays, and its labels into values."""
 
 import contextlib
+import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -15,29 +16,46 @@ from spark_ml_data.sources.boxes import Drawn, upright
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.encodings import Encoded, encode_file
 from spark_ml_data.sources.pairing import SKIP_REMEDY
-from spark_ml_data.stores.files.reading import read_file
+from spark_ml_data.stores.files.reading import MAX_FILE_BYTES, read_file
 from spark_ml_data.stores.locations import Location
 
 _HEAD_BYTES = 1 << 16
 
 
-@contextlib.contextmanager
-def _naming(source: Source, field: str, path: str) -> Iterator[None]:
+def _named(error: ValueError | OSError, source: Source, field: str, path: str) -> ValueError | OSError:
     """A ValueError means a bad sample; an OSError, that storage failed and may recover."""
-    try:
-        yield
-    except (ValueError, FileNotFoundError) as error:
+    if isinstance(error, ValueError | FileNotFoundError):
         gone = "it is a broken link, or was removed after listing. Restore the file"
-        raise ValueError(
+        return ValueError(
             f"source {source.name!r}, field {field!r}: {path} under {source.root}: "
             f"{gone if isinstance(error, OSError) else str(error).rstrip('.')}. "
             f"To leave such samples out, use {SKIP_REMEDY}."
-        ) from None
-    except OSError as error:
-        raise OSError(
-            f"source {source.name!r}: cannot read {path} under {source.root}: {error}. "
-            "Check that every executor may read it."
-        ) from None
+        )
+    return OSError(
+        f"source {source.name!r}: cannot read {path} under {source.root}: {error}. "
+        "Check that every executor may read it."
+    )
+
+
+@contextlib.contextmanager
+def _naming(source: Source, field: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        raise _named(error, source, field, path) from None
+
+
+def _read(root: Location, path: str) -> bytes:
+    if root.is_local:
+        # Arrow takes several times as long over a small file. It is left the limit, and reads that come back short.
+        descriptor = os.open(f"{root.path}/{path}", os.O_RDONLY)
+        try:
+            size = os.fstat(descriptor).st_size
+            if size <= MAX_FILE_BYTES and len(data := os.read(descriptor, size)) == size:
+                return data
+        finally:
+            os.close(descriptor)
+    return read_file(root / path)
 
 
 def read_sample(config: Config, source: Source, paths: Sequence[str | None]) -> dict[str, Encoded | np.ndarray]:
@@ -47,8 +65,8 @@ def read_sample(config: Config, source: Source, paths: Sequence[str | None]) -> 
     for file, path in zip(source.files, paths, strict=True):
         if path is None:
             continue
-        with _naming(source, file.field, path):
-            field, data = config.fields[file.field], read_file(source.root / path)
+        try:
+            field, data = config.fields[file.field], _read(source.root, path)
             if field.kind is Kind.ARRAY:
                 values[file.field] = read_array(data, field, config.types[file.field])
                 continue
@@ -60,6 +78,8 @@ def read_sample(config: Config, source: Source, paths: Sequence[str | None]) -> 
                     f"it is {_size(cell.size)} (height x width), but {first[0]} is {_size(first[1])}. "
                     "Point the pattern at files of the same resolution."
                 )
+        except (ValueError, OSError) as error:
+            raise _named(error, source, file.field, path) from None
     return values
 
 
