@@ -7,21 +7,24 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+from pyspark import TaskContext
 
 from spark_ml_data.etl.failures import reported
+from spark_ml_data.etl.parts import Parts
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.tasks import REPORT, ROWS_PER_BATCH, Batches, Item, rows_of
 from spark_ml_data.schema.arrays import to_arrow
 from spark_ml_data.schema.cells import checksum
 from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Kind, checksum_column
 from spark_ml_data.sources.config import Config, Source
-from spark_ml_data.sources.encodings import Encoded
 from spark_ml_data.sources.reading import read_sample, row_values
 from spark_ml_data.sources.table_reading import BlockReader
 from spark_ml_data.sources.table_schema import table_schema
 
 _BYTES_PER_BATCH = 4 << 20
 Row = dict[str, Any]
+Sized = tuple[int, Row, int]
+"""A row between its place among the items and its bytes."""
 
 
 def encode_samples(config: Config, skip: bool, listed: int | None, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -30,8 +33,32 @@ def encode_samples(config: Config, skip: bool, listed: int | None, batches: Batc
     if listed is not None:
         schema = schema.append(pa.field(REPORT, pa.string()))
     tally = Tally()
+    with reported():
+        yield from _encoded(config, skip, listed or 0, schema, _BYTES_PER_BATCH, tally, batches)
+    if listed is not None:
+        blanks = {column.name: [] if pa.types.is_list(column.type) else "" for column in schema if not column.nullable}
+        yield pa.RecordBatch.from_pylist([blanks | {REPORT: tally.to_json()}], schema)
 
-    def good_rows(source: Source, items: Iterable[Item], read: Callable[[int, Item], Row]) -> Iterator[tuple[int, Row]]:
+
+def write_samples(
+    config: Config, skip: bool, listed: int, parts: Parts, look_up: Callable[[Batches], Batches], batches: Batches
+) -> Iterator[pa.RecordBatch]:
+    """Writes the SAMPLES that `look_up` makes of the task's input as one file, and gives only the REPORT."""
+    tally, task = Tally(), TaskContext.get()
+    assert task
+    with reported():
+        blocks = _encoded(config, skip, listed, parts.schema, parts.block_bytes, tally, look_up(batches))
+        if (first := next(blocks, None)) is not None:
+            parts.write(task.partitionId(), itertools.chain([first], blocks))
+    yield pa.record_batch({REPORT: [tally.to_json()]})
+
+
+def _encoded(
+    config: Config, skip: bool, listed: int, schema: pa.Schema, limit: int, tally: Tally, batches: Batches
+) -> Iterator[pa.RecordBatch]:
+    """Batches of one source, and of up to `limit` bytes or one row."""
+
+    def good_rows(source: Source, items: Iterable[Item], read: Callable[[int, Item], Row]) -> Iterator[Sized]:
         for at, item in enumerate(items):
             try:
                 if item.problem:
@@ -40,27 +67,22 @@ def encode_samples(config: Config, skip: bool, listed: int | None, batches: Batc
             except ValueError as error:
                 if not skip:
                     raise
-                tally.add_skipped(source.name, str(item.id), str(error), listed or 0)
+                tally.add_skipped(source.name, str(item.id), str(error), listed)
                 continue
-            tally.add_row(source.name, {name: row[name] for name in config.fields if row.get(name) is not None})
-            yield at, row | {"source": source.name, "id": item.id}
+            size = tally.add_row(source.name, {name: row[name] for name in config.fields if row.get(name) is not None})
+            row["source"], row["id"] = source.name, item.id
+            yield at, row, size + len(row["id"])
 
-    with reported():
-        for (index, block), group in itertools.groupby(
-            map(Item._make, rows_of(batches)), lambda i: (i.source, i.block)
-        ):
-            source = config.sources[index]
-            if block is None:
-                for _, rows in _chunks(good_rows(source, group, partial(_from_files, config, source))):
-                    yield _batch(config, schema, rows, {})
-            else:
-                items = list(group)
-                reader = BlockReader(config, source, block, [item.row or 0 for item in items])
-                for places, rows in _chunks(good_rows(source, items, partial(_from_block, reader)), items[0].size):
-                    yield _batch(config, schema, rows, reader.plain_columns(places, schema))
-    if listed is not None:
-        blanks = {column.name: [] if pa.types.is_list(column.type) else "" for column in schema if not column.nullable}
-        yield pa.RecordBatch.from_pylist([blanks | {REPORT: tally.to_json()}], schema)
+    for (index, block), group in itertools.groupby(map(Item._make, rows_of(batches)), lambda i: (i.source, i.block)):
+        source = config.sources[index]
+        if block is None:
+            for _, rows in _chunks(good_rows(source, group, partial(_from_files, config, source)), limit):
+                yield _batch(config, schema, rows, {})
+        else:
+            items = list(group)
+            reader = BlockReader(config, source, block, [item.row or 0 for item in items])
+            for places, rows in _chunks(good_rows(source, items, partial(_from_block, reader)), limit, items[0].size):
+                yield _batch(config, schema, rows, reader.plain_columns(places, schema))
 
 
 def _from_files(config: Config, source: Source, _: int, item: Item) -> Row:
@@ -72,17 +94,17 @@ def _from_block(reader: BlockReader, at: int, _: Item) -> Row:
     return reader.values(at)
 
 
-def _chunks(rows: Iterable[tuple[int, Row]], other_bytes: int = 0) -> Iterator[tuple[list[int], list[Row]]]:
-    places, chunk, size = [], [], 0
-    for at, row in rows:
-        places.append(at)
-        chunk.append(row)
-        size += other_bytes + sum(
-            len(v.cell) if isinstance(v, Encoded) else getattr(v, "nbytes", 0) for v in row.values()
-        )
-        if size >= _BYTES_PER_BATCH or len(chunk) >= ROWS_PER_BATCH:
+def _chunks(rows: Iterable[Sized], limit: int, other_bytes: int = 0) -> Iterator[tuple[list[int], list[Row]]]:
+    places: list[int] = []
+    chunk: list[Row] = []
+    size = 0
+    for at, row, nbytes in rows:
+        if chunk and (size + nbytes + other_bytes > limit or len(chunk) == ROWS_PER_BATCH):
             yield places, chunk
             places, chunk, size = [], [], 0
+        places.append(at)
+        chunk.append(row)
+        size += nbytes + other_bytes
     if chunk:
         yield places, chunk
 

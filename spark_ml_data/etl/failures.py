@@ -16,8 +16,11 @@ _JAVA_NOISE = re.compile(
 _REMEDIES = {
     r"ClassNotFound.*S3AFileSystem": "Add org.apache.hadoop:hadoop-aws, in the version of Spark's Hadoop, to "
     "spark.jars.packages.",
+    r"No space left on device|Disk quota exceeded|File too large": "Make room, for the output and in "
+    "spark.local.dir, and run the write again.",
     "OutOfMemoryError": "Raise spark.executor.memory or, on a local master, spark.driver.memory.",
-    "FAILED_READ_FILE": "Replace or remove that file, and read the DataFrame again.",
+    "FAILED_READ_FILE|CANNOT_READ_FILE|ChecksumException|error while reading file": "Replace or remove that file, and "
+    "read the DataFrame again.",
     "Could not parse Master URL": "Give a master such as local[*], yarn or spark://host:7077.",
 }
 _CAUSE_CHARACTERS = 500

@@ -1,7 +1,8 @@
 """The ingest job: count the samples, shuffle their paths, encode them, and commit."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -9,13 +10,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from spark_ml_data.etl import layout, samples
+from spark_ml_data.etl import few, layout, samples
+from spark_ml_data.etl.encoding import write_samples
+from spark_ml_data.etl.parts import Parts
 from spark_ml_data.etl.progress import showing_progress
-from spark_ml_data.etl.settings import TIME_SETTINGS, as_spark_sees, overridden, setting
+from spark_ml_data.etl.settings import TIME_SETTINGS, as_spark_sees, is_local, overridden, setting
+from spark_ml_data.etl.shipping import ship
 from spark_ml_data.etl.summary import Count, summarise
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
-from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.etl.tasks import REPORT, Batches
 from spark_ml_data.etl.versions import measured
 from spark_ml_data.schema.arrays import array_type, axes_and_dtype
 from spark_ml_data.schema.facts import with_names
@@ -24,12 +28,17 @@ from spark_ml_data.schema.pixels import declares
 from spark_ml_data.sources.config import Config
 from spark_ml_data.sources.listing import why_nothing_matches
 from spark_ml_data.sources.table_schema import holds_only_ids, settle, table_schema
+from spark_ml_data.stores.footers import SPARK_SCHEMA_KEY
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.text import byte_count
 
 _SKIPPED_LISTED = 100_000
 _LAZY_PARTITIONS = 200
 _MAX_NUMBERED_CLASSES = 100_000
+# Else the listing, being kept, would run as 200 Python tasks however short it is.
+_KEEPING = {"spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true"}
+Found = DataFrame | list[few.Items]
+"""The samples to write: on the executors or, if they are few, on the driver."""
 
 
 def run_ingest(spark: SparkSession, config: Config, output: Location, *, format: str, mode: str, skip: bool) -> None:
@@ -38,11 +47,9 @@ def run_ingest(spark: SparkSession, config: Config, output: Location, *, format:
         config = settle(_with_declared_parts(config, target))
         target.check_fields(config.fields)
         print(f"Listing {', '.join(source.name for source in config.sources)}", file=sys.stderr, flush=True)
-        found = samples.mark_known(samples.list_samples(spark, config), target.existing_keys(["id"]))
-        counts = samples.count_samples(found, config, skip=skip)
-        tally = Tally()
-        if any(count.samples for count in counts):
-            tally = _write(samples.to_write(found), config, counts, target, skip=skip)
+        with _listed(spark, config, target, skip=skip) as (found, counts):
+            has_work = any(count.samples for count in counts)
+            tally = _write(spark, found, config, counts, target, skip=skip) if has_work else Tally()
         config = _with_numbered_classes(config, tally)
         summary = summarise(config, counts, tally)
         if tally.rows:
@@ -81,22 +88,55 @@ def _with_numbered_classes(config: Config, tally: Tally) -> Config:
     return replace(config, fields=fields)
 
 
-def _write(paths: DataFrame, config: Config, counts: Sequence[Count], target: Target, *, skip: bool) -> Tally:
+def _own_folder(config: Config, target: Target) -> Location | None:
+    """Where tasks write the files themselves. Spark writes a table source, whose columns may have any type."""
+    return None if any(source.table for source in config.sources) else target.folder
+
+
+@contextmanager
+def _listed(spark: SparkSession, config: Config, target: Target, *, skip: bool) -> Iterator[tuple[Found, list[Count]]]:
+    is_simple = _own_folder(config, target) and target.existing is None and is_local(spark)
+    if is_simple and (listed := few.list_few(config)):
+        yield listed
+        return
+    with overridden(spark, _KEEPING), samples.kept(samples.list_samples(spark, config)) as listing:
+        found = samples.mark_known(listing, target.existing_keys(["id"]))
+        yield samples.to_write(found), samples.count_samples(found, config, skip=skip)
+
+
+def _write(
+    spark: SparkSession, found: Found, config: Config, counts: Sequence[Count], target: Target, *, skip: bool
+) -> Tally:
     files = samples.files_per_source(config, counts)
     total, nbytes = sum(count.samples for count in counts), sum(count.nbytes for count in counts)
     print(f"Encoding {total:,} samples, {byte_count(nbytes)}", file=sys.stderr, flush=True)
 
-    listed = max(1, _SKIPPED_LISTED // sum(files))
+    listed, block = max(1, _SKIPPED_LISTED // sum(files)), layout.block_bytes(nbytes)
+    look_up: Callable[[Batches], Batches] = iter
+    if isinstance(found, list):
+        ship(spark)
+        work = spark.range(0, sum(files), 1, sum(files))
+        look_up = partial(few.look_up, few.shuffle_into_files(found, files))
+    else:
+        work = samples.shuffle_into_files(found, files)
+
+    if folder := _own_folder(config, target):
+        parts = Parts(folder, table_schema(config), {SPARK_SCHEMA_KEY: samples.spark_schema(config).json()}, block)
+        reports = work.mapInArrow(partial(write_samples, config, skip, listed, parts, look_up), f"{REPORT} string")
+        with showing_progress(spark, sum(files)):
+            return Tally.from_reports(report for (report,) in reports.collect())
+
+    assert not isinstance(found, list)
     # A write of no rows must not replace a table, and Delta's cannot be taken back.
-    is_hopeless = skip and target.commits_on_write and samples.encode(paths, config, skip=True).isEmpty()
-    encoded = samples.encode(samples.shuffle_into_files(paths, files), config, skip=skip, listed=listed)
-    with showing_progress(paths.sparkSession, sum(files)), measured(encoded, [F.collect_list(REPORT)]) as seen:
+    is_hopeless = skip and target.commits_on_write and samples.encode(found, config, skip=True).isEmpty()
+    encoded = samples.encode(work, config, skip=skip, listed=listed)
+    with showing_progress(spark, sum(files)), measured(encoded, [F.collect_list(REPORT)]) as seen:
         rows = seen.rows.where(F.col(REPORT).isNull()).drop(REPORT)
         if is_hopeless:
             rows.write.format("noop").mode("append").save()
         else:
             blobs = [column.name for column in table_schema(config) if column.type == pa.binary()]
-            target.write(rows, layout.parquet_options(layout.block_bytes(nbytes), blobs))
+            target.write(rows, layout.parquet_options(block, blobs))
     return Tally.from_reports(seen.values[0])
 
 

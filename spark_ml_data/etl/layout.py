@@ -55,7 +55,7 @@ def place(frame: DataFrame, partition: Column, count: int) -> DataFrame:
     therefore swapped for a key that hashes to it.
     """
     keys = F.split(F.lit(",".join(map(str, partition_keys(count)))), ",").cast("array<int>")
-    return frame.repartition(count, keys[partition.cast("int")])
+    return frame.repartition(count, F.get(keys, partition.cast("int")))
 
 
 def partition_keys(count: int) -> list[int]:
@@ -122,7 +122,7 @@ def one_source_a_file(frame: DataFrame, name: str) -> tuple[DataFrame, int]:
         plan[value] = [files, count, first, last - first + 1]
         files += count
     start, count, first, span = (
-        F.from_json(F.lit(json.dumps(plan)), "map<string,array<long>>")[source][at] for at in range(4)
+        F.element_at(F.from_json(F.lit(json.dumps(plan)), "map<string,array<long>>"), source)[at] for at in range(4)
     )
     frame = frame.withColumn(_POSITION, F.monotonically_increasing_id())
     # The task's number is in the upper bits of a position. It is clamped as the whole query may be split otherwise.

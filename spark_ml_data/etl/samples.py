@@ -1,13 +1,16 @@
 """A config as DataFrames: its samples' paths, a count of them, and their encoded rows."""
 
+import contextlib
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 
-import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from spark_ml_data.etl import layout, tasks
@@ -43,6 +46,15 @@ def list_samples(spark: SparkSession, config: Config) -> DataFrame:
             blocks = spark.range(len(source.table.opened.blocks))
             parts.append(blocks.mapInArrow(partial(tasks.list_blocks, source, index), schema))
     return reduce(lambda one, other: one.union(other), parts)
+
+
+@contextlib.contextmanager
+def kept(samples: DataFrame) -> Iterator[DataFrame]:
+    """On the executors' disks, so that counting and writing share one listing. Where that is refused, each lists."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(PySparkException):
+            stack.callback(samples.persist(StorageLevel.DISK_ONLY).unpersist)
+        yield samples
 
 
 def _grouped(rows: DataFrame) -> DataFrame:
@@ -155,15 +167,21 @@ def in_drawn_order(samples: DataFrame) -> DataFrame:
 
 def shuffle_into_files(samples: DataFrame, files: Sequence[int]) -> DataFrame:
     """One partition per output file, each of one source. The order of rows depends on ids and blocks alone."""
-    first = F.lit([0, *itertools.accumulate(files)])[F.col("source")]
-    count = F.lit(list(files))[F.col("source")]
+    first = F.get(F.lit([0, *itertools.accumulate(files)]), F.col("source"))
+    count = F.get(F.lit(list(files)), F.col("source"))
     return in_drawn_order(layout.place(samples, first + F.shiftright(draw() * count, 32), sum(files)))
 
 
 def encode(samples: DataFrame, config: Config, *, skip: bool, listed: int | None = None) -> DataFrame:
     """The table's rows. With `listed`, also the rows of tasks.REPORT."""
-    schema = table_schema(config)
-    result = from_arrow_schema(schema if listed is None else schema.append(pa.field(tasks.REPORT, pa.string())))
-    for name, field in config.fields.items():
-        result[name].metadata = {METADATA_KEY: field.to_metadata()}
+    result = spark_schema(config)
+    if listed is not None:
+        result.add(tasks.REPORT, T.StringType())
     return samples.mapInArrow(partial(encode_samples, config, skip, listed), result)
+
+
+def spark_schema(config: Config) -> T.StructType:
+    schema = from_arrow_schema(table_schema(config))
+    for name, field in config.fields.items():
+        schema[name].metadata = {METADATA_KEY: field.to_metadata()}
+    return schema

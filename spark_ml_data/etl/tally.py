@@ -62,17 +62,25 @@ class Tally:
         self.seen: dict[str, dict[str, Seen]] = defaultdict(lambda: defaultdict(Seen))
         """By source, then by field."""
 
-    def add_row(self, source: str, values: Mapping[str, Any]) -> None:
-        """`values` are the row's fields that are not null: cells, arrays, classes and lists of boxes."""
+    def add_row(self, source: str, values: Mapping[str, Any]) -> int:
+        """`values` are the row's fields that are not null: cells, arrays, classes and boxes. Returns their bytes."""
         self.rows[source] += 1
+        total, by_field = 0, self.seen[source]
         for name, value in values.items():
-            seen = self.seen[source][name]
+            seen = by_field[name]
             if isinstance(value, Encoded):
-                seen.add(1, len(value.cell), [value.size], [value.dtype], unmapped=value.unmapped)
+                total += (nbytes := len(value.cell))
+                if value.size in seen.sizes and value.dtype in seen.dtypes and not value.unmapped:
+                    seen.count += 1
+                    seen.nbytes += nbytes
+                else:
+                    seen.add(1, nbytes, [value.size], [value.dtype], unmapped=value.unmapped)
             elif isinstance(value, np.ndarray):
+                total += value.nbytes
                 seen.add(1, value.nbytes, [value.shape])
             else:
                 seen.add(1, 0, classes=[value] if isinstance(value, str) else [box["label"] for box in value])
+        return total
 
     def add_skipped(self, source: str, row_id: str, reason: str, listed: int) -> None:
         self.skipped[source] += 1

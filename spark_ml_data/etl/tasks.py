@@ -1,5 +1,6 @@
 """What executors run to find ingest's samples: list, pair and join. Each takes and gives Arrow batches."""
 
+import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -71,9 +72,20 @@ def list_shares(config: Config, batches: Batches) -> Iterator[pa.RecordBatch]:
             if source.files:
                 shared = shared_names(source)
                 for file, path, size, names in list_files(source, shares):
-                    yield index, "/".join(names[name] for name in shared), file, path, size, json.dumps(names)
+                    yield index, "/".join([names[name] for name in shared]), file, path, size, _packed(names)
 
-    return _batched(rows(), MATCHES)
+    return batched(rows(), MATCHES)
+
+
+def _packed(names: dict[str, str]) -> str:
+    """No path holds a NUL, and this is several times faster than JSON."""
+    return "\0".join((*names, *names.values()))
+
+
+@functools.lru_cache(maxsize=1)  # The files of a sample are neighbours.
+def _unpacked(text: str) -> dict[str, str]:
+    parts = text.split("\0")
+    return dict(zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=False))
 
 
 def pair_matches(config: Config, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -82,18 +94,18 @@ def pair_matches(config: Config, batches: Batches) -> Iterator[pa.RecordBatch]:
     def items() -> Iterator[Item]:
         for (index, key), group in itertools.groupby(rows_of(batches), key=lambda row: row[:2]):
             source = config.sources[index]
-            matches = (Match(file, path, size, json.loads(names)) for _, _, file, path, size, names in group)
+            matches = (Match(file, path, size, _unpacked(names)) for _, _, file, path, size, names in group)
             for found in paired(config, source, matches):
                 if isinstance(found, Sample):
-                    yield _item(source, index, found, 0)
+                    yield item_of(source, index, found, 0)
                 else:
                     paths = [found.path if file == found.file else None for file in range(len(source.files))]
                     yield Item(index, key, Role.UNPAIRED, paths=paths)
 
-    return _batched(items(), SAMPLES)
+    return batched(items(), SAMPLES)
 
 
-def _item(source: Source, index: int, sample: Sample, turn: int) -> Item:
+def item_of(source: Source, index: int, sample: Sample, turn: int) -> Item:
     """Keyed for the join with the source's labels of this turn."""
     row_id = sample_id(source, sample)
     key = group_of(source.labels[turn], sample) if turn < len(source.labels) else row_id
@@ -113,7 +125,7 @@ def read_label_rows(config: Config, turn: int, batches: Batches) -> Iterator[pa.
                     else:
                         yield Item(index, group_of(table, found), Role.LABEL_ROW, names=json.dumps(found))
 
-    return _batched(items(), SAMPLES)
+    return batched(items(), SAMPLES)
 
 
 def join_labels(config: Config, turn: int, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -139,9 +151,9 @@ def join_labels(config: Config, turn: int, batches: Batches) -> Iterator[pa.Reco
                 if isinstance(found, Stray):
                     yield Item(index, key, Role.EXTRA if found.is_allowed else Role.STRAY, problem=found.message)
                 else:
-                    yield _item(source, index, found, turn + 1)
+                    yield item_of(source, index, found, turn + 1)
 
-    return _batched(items(), SAMPLES)
+    return batched(items(), SAMPLES)
 
 
 def list_blocks(source: Source, index: int, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -153,7 +165,7 @@ def list_blocks(source: Source, index: int, batches: Batches) -> Iterator[pa.Rec
         Item(index, "", Role.SAMPLE, row_id, size=int(sizes[block]), problem=problem, block=block, row=row)
         for row_id, block, row, problem in table_rows(source, (block for (block,) in rows_of(batches)))
     )
-    return _batched(items, SAMPLES)
+    return batched(items, SAMPLES)
 
 
 def rows_of(batches: Batches) -> Iterator[tuple[Any, ...]]:
@@ -161,7 +173,7 @@ def rows_of(batches: Batches) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
-def _batched(rows: Iterator[Sequence[Any]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def batched(rows: Iterator[Sequence[Any]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     with reported():
         while chunk := list(itertools.islice(rows, ROWS_PER_BATCH)):
             yield pa.record_batch(list(zip(*chunk, strict=True)), schema=schema)

@@ -1,0 +1,56 @@
+"""Listing a few local files on the driver, which takes less time than Spark needs to plan their listing."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import xxhash
+
+from spark_ml_data.etl import tasks
+from spark_ml_data.etl.summary import Count
+from spark_ml_data.sources.config import Config
+from spark_ml_data.sources.listing import list_files
+from spark_ml_data.sources.pairing import Sample
+from spark_ml_data.sources.samples import paired
+
+MAX_FILES = 20_000
+_SPARK_SEED = 42
+
+Items = list[tasks.Item]
+
+
+def list_few(config: Config) -> tuple[list[Items], list[Count]] | None:
+    """Each source's samples and count. None for many files, for labels and for any fault: executors deal with those."""
+    if any(source.labels or source.table or not source.root.is_local for source in config.sources):
+        return None
+    items, counts, room = [], [], MAX_FILES
+    for index, source in enumerate(config.sources):
+        matches = list(itertools.islice(list_files(source), room + 1))
+        room -= len(matches)
+        if room < 0 or len({match.file for match in matches}) < len(source.files):
+            return None
+        found = list(paired(config, source, matches))
+        samples = [one for one in found if isinstance(one, Sample)]
+        unpaired = [one.path for one in found if not isinstance(one, Sample)]
+        if any(sample.problem for sample in samples):
+            return None
+        items.append([tasks.item_of(source, index, sample, 0) for sample in samples])
+        nbytes = sum(sample.size for sample in samples)
+        counts.append(Count(len(samples), 0, nbytes, len(unpaired), min(unpaired, default=None)))
+    return items, counts
+
+
+def shuffle_into_files(sources: Sequence[Items], files: Sequence[int]) -> list[Items]:
+    """The very files and order that samples.shuffle_into_files gives."""
+    dealt: list[Items] = []
+    for items, count in zip(sources, files, strict=True):
+        own: list[Items] = [[] for _ in range(count)]
+        for draw, _, item in sorted((xxhash.xxh64_intdigest(str(i.id).encode(), _SPARK_SEED), i.id, i) for i in items):
+            own[(draw >> 32) * count >> 32].append(item)
+        dealt += own
+    return dealt
+
+
+def look_up(files: Sequence[Items], batches: tasks.Batches) -> Iterator[pa.RecordBatch]:
+    """On an executor. Takes the numbers of files, and gives their SAMPLES."""
+    return tasks.batched((item for (file,) in tasks.rows_of(batches) for item in files[file]), tasks.SAMPLES)

@@ -1,0 +1,57 @@
+"""Parquet files that tasks write themselves. Passing cells on to Spark's writer costs as much as encoding them."""
+
+import contextlib
+import errno
+import io
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spark_ml_data.stores.locations import Location
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass(frozen=True)
+class Parts:
+    folder: Location
+    """Mounted on every executor."""
+    schema: pa.Schema
+    metadata: Mapping[bytes, str]
+    block_bytes: int
+
+    def write(self, number: int, blocks: Iterable[pa.RecordBatch]) -> None:
+        """A row group for each batch. The file appears whole, so a task's second attempt replaces its first."""
+        hidden = self.folder / f".part-{number:05d}-{secrets.token_hex(8)}"
+        try:
+            with pa.OSFile(hidden.path, "wb") as file, pq.ParquetWriter(file, self.schema, **self._options()) as writer:
+                writer.add_key_value_metadata(self.metadata)
+                for block in blocks:
+                    writer.write_batch(block)
+            os.replace(hidden.path, (self.folder / f"part-{number:05d}.parquet").path)
+        except OSError as error:
+            if error.errno not in _FULL:
+                raise
+            raise OSError(f"cannot write to {self.folder}: {error}. Make room, and run the write again.") from None
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(hidden.path)
+
+    def _options(self) -> dict[str, Any]:
+        """As layout.parquet_options has them for Spark's writer."""
+        blobs = {column.name for column in self.schema if column.type == pa.binary()}
+        # The options name a nested column by its leaves, which only a footer spells out.
+        pq.write_metadata(self.schema, footer := io.BytesIO())
+        others = [leaf.path for leaf in pq.read_metadata(footer).schema if leaf.path not in blobs]
+        return {
+            "compression": "none" if blobs else "snappy",
+            "use_dictionary": others,
+            "write_statistics": others,
+            "write_page_checksum": True,
+            "store_schema": False,
+        }
