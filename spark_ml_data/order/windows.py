@@ -73,15 +73,21 @@ class Shard:
 def _cuts(loads: NDArray[np.int64], count: int, bounded: bool) -> list[int]:
     """Bounds of `count` near-equal runs, none empty. If `bounded`, there are more where one would be over FULL."""
     n, before = len(loads), [0, *loads.cumsum().tolist()]
-    cuts = [0]
-    while (start := cuts[-1]) < n:
-        left = before[n] - before[start]
-        runs = max(count - len(cuts) + 1, -(-left // FULL) if bounded else 1)
-        target = before[start] + left // runs
+    cuts, start, total = [0], 0, before[n]
+    # Without min and max, which would double the time of a loop that runs once for each window of a pass.
+    while start < n:
+        done = before[start]
+        runs, least = count - len(cuts) + 1, -((done - total) // FULL) if bounded else 1
+        if runs < least:
+            runs = least
+        target = done + (total - done) // runs
         stop = bisect_left(before, target, start + 1)
         if target - before[stop - 1] < before[stop] - target:
             stop -= 1
-        if bounded:
-            stop = min(stop, bisect_right(before, before[start] + FULL, start) - 1)
-        cuts.append(max(start + 1, min(stop, n - runs + 1)))
+        if bounded and before[stop] > done + FULL:
+            stop = bisect_right(before, done + FULL, start, stop) - 1
+        if stop > n - runs + 1:
+            stop = n - runs + 1
+        start = stop if stop > start else start + 1
+        cuts.append(start)
     return cuts

@@ -22,6 +22,7 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # A name with a UUID in it, as Spark gives, is never used again for other rows.
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PART = re.compile(r"\d+_\d+(_copy_\d+)?|part-[^.]+")
+_DIGITS = re.compile(r"(\d+)")
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
 
@@ -48,7 +49,8 @@ def visible_files(folder: Location) -> list[DataFile]:
     for info in entries(folder, recursive=True):
         path = folder.relative(info.path)
         parts = path.split("/")
-        hidden = next((depth for depth, part in enumerate(parts) if is_hidden(part)), None)
+        marks = list(map(is_hidden, parts))
+        hidden = marks.index(True) if True in marks else None
         if hidden and parts[hidden] in (OWN_FOLDER, DELTA_FOLDER):
             raise ValueError(
                 f"{folder} is no table, but has one inside it: {folder / '/'.join(parts[:hidden])}. Name that one; "
@@ -61,7 +63,9 @@ def visible_files(folder: Location) -> list[DataFile]:
 
 def by_name(file: DataFile) -> tuple[str, str]:
     """A sort key that puts part-9 before part-10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.path), file.path
+    parts = _DIGITS.split(file.path)
+    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    return "".join(parts), file.path
 
 
 def parquet_only(folder: Location, files: Sequence[DataFile]) -> tuple[list[DataFile], list[DataFile]]:
