@@ -23,20 +23,23 @@ class Recast(Store):
     def _keeps(self, name: str) -> bool:
         return True
 
+    def _keeps_all(self, columns: Sequence[str]) -> bool:
+        return all(map(self._keeps, columns))
+
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
         return self._parent.read(block, start, stop, columns)
 
     def lend(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
-        return (self._parent.lend if all(map(self._keeps, columns)) else self.read)(block, start, stop, columns)
+        return (self._parent.lend if self._keeps_all(columns) else self.read)(block, start, stop, columns)
 
     def lists(self, block: int, start: int, stop: int, columns: Sequence[str]) -> dict[str, list[Any]]:
         return self._parent.lists(block, start, stop, list(filter(self._keeps, columns)))
 
     def scan(self, blocks: NDArray[np.int64], columns: Sequence[str]) -> Iterator[pa.Table]:
-        return (self._parent if all(map(self._keeps, columns)) else super()).scan(blocks, columns)
+        return (self._parent.scan if self._keeps_all(columns) else super().scan)(blocks, columns)
 
     def may_match(self, predicate: pc.Expression, columns: Sequence[str]) -> NDArray[np.bool_]:
-        return (self._parent if all(map(self._keeps, columns)) else super()).may_match(predicate, columns)
+        return (self._parent.may_match if self._keeps_all(columns) else super().may_match)(predicate, columns)
 
     def describe(self, block: int) -> str:
         return self._parent.describe(block)
