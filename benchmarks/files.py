@@ -11,7 +11,7 @@ from benchmarks.harness import at_least, cached, call, require_same, show, warm
 CLASSES = 20
 
 
-def _photo(rng: np.random.Generator, height: int, width: int) -> Image.Image:
+def photo(rng: np.random.Generator, height: int, width: int) -> Image.Image:
     """Noise at three scales, which JPEG shrinks about as much as it does a photograph."""
     pixels = np.full((height, width, 3), 128, np.float32)
     for scale, strength in ((32, 90), (6, 40), (2, 24)):
@@ -25,7 +25,7 @@ def _photo(rng: np.random.Generator, height: int, width: int) -> Image.Image:
 def _jpegs(name: str, count: int, sizes: list[tuple[int, int]]) -> Path:
     def write(folder: Path) -> None:
         rng = np.random.default_rng(0)
-        photos = [_photo(rng, *sizes[n % len(sizes)]) for n in range(64)]
+        photos = [photo(rng, *sizes[n % len(sizes)]) for n in range(64)]
         for n in range(count):
             (place := folder / f"class{n % CLASSES:02}").mkdir(parents=True, exist_ok=True)
             photos[n % len(photos)].save(place / f"{n}.jpg", quality=90)

@@ -1,8 +1,11 @@
 """Running contenders, caching generated data, and printing tables."""
 
+import contextlib
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,24 +13,63 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tools.parts import PETASTORM_ENV
-from tools.shell import BUILD, ROOT
+from tools.peers import interpreter
+from tools.shell import BUILD, ROOT, BuildError
 
 DATA = BUILD / "bench"
 MIB = 2**20
+# No contender may reach past this machine.
+QUIET = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+    "RAY_DATA_USAGE_DISABLED": "1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this makes Ray's own address the loopback one.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # Or its workers would give way to all else that runs.
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    "USE_TF": "0",  # Hugging Face's libraries would import the TensorFlow that they find beside the borrowed torch.
+}
 
 
-def call(target: str, **arguments: Any) -> Any:
-    """Runs a function of benchmarks/contenders in a process of its own. Its output is shown only if it fails."""
-    python = str(PETASTORM_ENV / "bin" / "python") if target.startswith("petastorm") else sys.executable
-    env = os.environ | {"PYTHONPATH": str(ROOT), "PYSPARK_PYTHON": python, "SPARK_LOCAL_IP": "127.0.0.1"}
-    with tempfile.TemporaryDirectory() as work:
+class Failure(Exception):
+    """A contender could not be installed, or did not finish. Its last line says why."""
+
+
+def call(target: str, *, env: str | None = None, timeout: float | None = None, **arguments: Any) -> Any:
+    """Runs a function of benchmarks/contenders in a process of its own. Its output is shown only if it fails.
+
+    A module's first word names its environment, unless `env` does.
+    """
+    try:
+        python = str(interpreter(env or environment(target)))
+    except BuildError as error:
+        raise Failure(f"not installed: {error}") from error
+    variables = os.environ | QUIET | {"PYTHONPATH": str(ROOT), "PYSPARK_PYTHON": python}
+    with tempfile.TemporaryDirectory() as work, tempfile.TemporaryFile("w+", errors="replace") as log:
         result = Path(work, "result.json")
         command = [python, "-m", "benchmarks.contenders", target, json.dumps(arguments, default=str), str(result)]
-        run = subprocess.run(command, cwd=work, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        if run.returncode:
-            sys.exit(f"{run.stdout}\n{target} failed with status {run.returncode}")
-        return json.loads(result.read_text())
+        process = subprocess.Popen(command, cwd=work, env=variables, stdout=log, stderr=log, process_group=0)
+        try:
+            ending = f"it ended with status {process.wait(timeout)}"
+        except subprocess.TimeoutExpired:
+            ending = f"it was stopped after {timeout:g} s"
+        finally:
+            with contextlib.suppress(ProcessLookupError):  # Workers left behind would slow the next contender.
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        outcome = json.loads(result.read_text()) if result.exists() else {"error": ending}
+        if "error" in outcome:
+            log.seek(0)
+            raise Failure(f"{log.read()}\n{target} failed:\n{outcome['error']}")
+        return outcome["value"]
+
+
+def environment(target: str) -> str:
+    return re.split(r"[_.]", target)[0]
 
 
 def cached(name: str, make: Callable[[Path], object], *, again: bool = False) -> Path:
@@ -79,13 +121,3 @@ def show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> No
         sep="\n",
         flush=True,
     )
-
-
-def show_rates(title: str, ours: dict[str, Any], peers: dict[str, tuple[dict[str, Any], float | None]]) -> None:
-    """`peers` holds each peer's result, and how many times faster we mean to be."""
-    rows = [["spark_ml_data", "defaults", f"{ours['rate']:,.0f}", "", ""]]
-    for name, (result, target) in peers.items():
-        require_same(name, result["rows"], ours["rows"])
-        setting = ", ".join(f"{key}={value}" for key, value in result["setting"].items())
-        rows.append([name, setting, f"{result['rate']:,.0f}", *at_least(ours["rate"] / result["rate"], target)])
-    show(title, ["loader", "best setting", "rows/s", "ours against it", "target"], rows)

@@ -1,12 +1,12 @@
-"""Five stereo sources: ingest, size, crops, whole frames and memory."""
+"""Five stereo sources: ingest, size and memory."""
 
 import json
 from pathlib import Path
 
+from benchmarks.contenders.stereo_files import CROP
 from benchmarks.frames import grow
-from benchmarks.harness import MIB, at_least, cached, call, require_same, show, show_rates, size_of, warm
+from benchmarks.harness import MIB, at_least, cached, call, show, size_of, warm
 
-CROP = [256, 512]
 WRITERS = {"spark_ml_data": "our_write.ingest", "petastorm": "petastorm_write.ingest"}
 PREFETCH = 4
 MEMORY_BASE = 128 * MIB
@@ -31,7 +31,7 @@ def ingest(repeats: int) -> None:
 
         cached(f"stereo-{writer}", write, again=True)
     ours, theirs = seconds.values()
-    rows = [["spark_ml_data", f"{ours:.1f}", "", ""], ["petastorm", f"{theirs:.1f}", *at_least(theirs / ours, 1)]]
+    rows = [["spark_ml_data", f"{ours:.1f}", "", ""], ["petastorm", f"{theirs:.1f}", *at_least(theirs / ours, 2)]]
     show("Ingest of 600 frames, on a started Spark session", ["writer", "seconds", "ours against it", "target"], rows)
 
     files = size_of(folder)
@@ -43,32 +43,6 @@ def ingest(repeats: int) -> None:
     verdict = {"spark_ml_data": f"at most 1: {'met' if sizes['spark_ml_data'] <= files else 'MISSED'}"}
     rows = [[name, f"{size / MIB:,.0f}", f"{size / files:.2f}", verdict.get(name, "")] for name, size in sizes.items()]
     show("Size on disk", ["stored as", "MiB", "against the source files", "target"], rows)
-
-
-def _compare(title: str, crop: list[int] | None, repeats: int, targets: tuple[float, float | None]) -> None:
-    warm(sources(), table(), table("petastorm"))
-    common = {"crop": crop, "repeats": repeats}
-    # Ours runs before, between and after the peers, as a shared machine's speed drifts over their minutes.
-    own = [call("our_read.stereo", table=table(), **common)]
-    peers = {"torch DataLoader, OpenCV": call("torch_stereo.load", folder=sources(), **common)}
-    own.append(call("our_read.stereo", table=table(), **common))
-    peers["petastorm, PNG codec"] = call("petastorm_read.stereo", folder=sources(), table=table("petastorm"), **common)
-    warm(table())
-    own.append(call("our_read.stereo", table=table(), **common))
-    ours = sorted(own, key=lambda result: result["rate"])[1]
-    for name, result in peers.items():
-        require_same(name, result["batch"], {key: ours["batch"].get(key) for key in result["batch"]})
-    show_rates(title, ours, {name: (peers[name], target) for name, target in zip(peers, targets, strict=True)})
-
-
-def crops(repeats: int) -> None:
-    """Random crops of four fields, against torch's DataLoader and petastorm."""
-    _compare("Random 256 x 512 crops of four fields, mixed evenly", CROP, repeats, (6, 8))
-
-
-def frames(repeats: int) -> None:
-    """Whole frames, against the same peers."""
-    _compare("Whole frames of four fields, mixed evenly", None, repeats, (3, None))
 
 
 def memory(repeats: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import at_least, cached, call, require_same, show, show_rates, warm
+from benchmarks.harness import at_least, cached, call, require_same, show, warm
 
 FILES = 16
 Columns = Callable[[np.random.Generator, int], dict[str, np.ndarray | pa.Array]]
@@ -46,31 +46,6 @@ def converted(workload: str, format: str = "parquet") -> Path:
         f"{workload}-{format}",
         lambda output: call("our_write.convert", plain=plain(workload), output=output, format=format),
     )
-
-
-def _compare(title: str, workload: str, repeats: int, targets: tuple[float | None, float | None]) -> None:
-    warm(plain(workload), converted(workload))
-    ours = call("our_read.tabular", table=converted(workload), repeats=repeats)
-    theirs = {"table": plain(workload), "repeats": repeats}
-    peers = {
-        "petastorm BatchedDataLoader": (call("petastorm_read.tabular", **theirs, across_files=True), targets[0]),
-        "the same, shuffling only inside a file": (call("petastorm_read.tabular", **theirs, across_files=False), None),
-        "bare pyarrow and NumPy loop": (call("tabular_rows.bare_loop", **theirs), targets[1]),
-        "spark_ml_data, on the peers' files": (call("our_read.tabular", **theirs), None),
-    }
-    for name, (result, _) in peers.items():
-        require_same(name, result["batch"], ours["batch"])
-    show_rates(title, ours, peers)
-
-
-def tabular(repeats: int) -> None:
-    """40 numeric columns, against petastorm and a bare loop."""
-    _compare("2 million rows of 40 numeric columns, shuffled, in batches of 1,024", "numbers", repeats, (5, 0.75))
-
-
-def embeddings(repeats: int) -> None:
-    """A column of 768 floats, against the same peers."""
-    _compare("128,000 embeddings of 768 floats, shuffled, in batches of 1,024", "embeddings", repeats, (None, None))
 
 
 def delta(repeats: int) -> None:

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psutil
@@ -10,22 +11,24 @@ import psutil
 import spark_ml_data as smd
 from benchmarks.contenders import stereo_files as files
 from benchmarks.contenders import tabular_rows
+from benchmarks.contenders.measuring import Epochs
+from benchmarks.contenders.tasks import PHOTO_SIDE, Task
 from benchmarks.contenders.timing import Batch, race
 
 
-def stereo(table: str, crop: list[int] | None, repeats: int) -> dict[str, Any]:
-    def epoch() -> Generator[Batch, None, None]:
-        converter = smd.open_dataset(table)
-        with converter.dataloader(files.BATCH_SIZE, mix="even", crop=crop and tuple(crop)) as loader:
-            yield from loader
-
-    def describe(batch: Batch) -> Any:
-        return files.describe(batch, batch["id"], crop)
-
-    result = race(epoch, [{}], key="id", repeats=repeats, describe=describe)
-    if not crop:  # The peers' first batches hold other frames than ours.
-        result["batch"] = {id_: row for batch in epoch() for id_, row in describe(batch).items()}
-    return result
+@contextmanager
+def loader(task: Task, data: str, **options: Any) -> Iterator[Epochs]:
+    side = (PHOTO_SIDE, PHOTO_SIDE)
+    options |= {
+        "crops": {"mix": "even", "crop": tuple(files.CROP)},
+        "frames": {"mix": "even"},
+        "photos": {"resize": side},
+        "photo-crops": {"crop": side},
+    }.get(task.workload, {})
+    columns = list(dict.fromkeys(["id", *task.columns]))
+    shuffle = not (task.central and "crop" in options)
+    with smd.open_dataset(data).dataloader(task.batch_size, columns=columns, shuffle=shuffle, **options) as batches:
+        yield lambda: batches
 
 
 def remote(table: str, crop: list[int], repeats: int, storage_options: dict[str, Any]) -> dict[str, Any]:

@@ -1,58 +1,75 @@
 """petastorm's readers and torch loaders."""
 
 import itertools
-from collections.abc import Generator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 from petastorm import TransformSpec, make_batch_reader, make_reader
 from petastorm.pytorch import BatchedDataLoader, DataLoader, InMemBatchedDataLoader
 
 from benchmarks.contenders import stereo_files as files
 from benchmarks.contenders import tabular_rows
-from benchmarks.contenders.timing import Batch, after_first_epoch, race
+from benchmarks.contenders.measuring import Epochs
+from benchmarks.contenders.tasks import Stereo, Task
+from benchmarks.contenders.timing import Batch, after_first_epoch
 
-POOLS = [("thread", 1), ("thread", 2), ("thread", 4), ("process", 2)]
 
-
-def stereo(folder: str, table: str, crop: list[int] | None, repeats: int) -> dict[str, Any]:
-    """The sources are equally large, so a plain shuffle stands for an even mix and costs petastorm nothing."""
-
+@contextmanager
+def stereo(task: Stereo, data: str, pool: str, workers: int) -> Iterator[Epochs]:
     def transform(row: dict[str, Any]) -> dict[str, Any]:
-        region = files.random_region(row["left"].shape, crop, np.random.default_rng(row["index"]))
+        region = files.region(row["left"].shape, task.crop, task.central)
         cropped = {name: None if row[name] is None else row[name][region] for name in files.FIELDS}
-        return files.as_delivered(cropped, crop) | {"index": row["index"]}
+        return files.as_delivered(cropped, task.crop) | {"index": row["index"]}
 
-    def epoch(pool: str, workers: int) -> Generator[Batch, None, None]:
+    def epoch() -> Iterator[Batch]:
         options = {"reader_pool_type": pool, "workers_count": workers, "transform_spec": TransformSpec(transform)}
-        with make_reader(f"file://{table}", seed=0, **options) as reader:
-            if crop:
-                yield from DataLoader(reader, files.BATCH_SIZE)
+        with make_reader(f"file://{data}", **options) as reader:
+            if task.crop:
+                yield from DataLoader(reader, task.batch_size)
             else:  # Its DataLoader refuses an absent label.
-                for rows in zip(*[reader] * files.BATCH_SIZE, strict=False):
+                for rows in zip(*[reader] * task.batch_size, strict=False):
                     yield files.collate_frames([row._asdict() for row in rows])
 
-    def describe(batch: Batch) -> Any:
-        frames = files.listing(folder)
-        return files.describe(batch, [frames[index]["id"] for index in batch["index"]], crop)
-
-    settings = [{"pool": pool, "workers": workers} for pool, workers in POOLS]
-    return race(epoch, settings, key="index", repeats=repeats, trial_batches=23, describe=describe)
+    yield epoch
 
 
-def tabular(table: str, repeats: int, across_files: bool) -> dict[str, Any]:
-    def epoch(pool: str, workers: int, queue: int) -> Generator[Batch, None, None]:
+@contextmanager
+def samples(task: Task, data: str, pool: str, workers: int) -> Iterator[Epochs]:
+    """A transform's arrays would go through pandas and Arrow on their way back, so a key to them goes instead."""
+    decoded: dict[int, list[Batch]] = {}
+
+    def transform(group: pd.DataFrame) -> pd.DataFrame:
+        rows, size = group.sample(frac=1).to_dict("records"), task.batch_size
+        decoded[rows[0]["index"]] = [task.collate(rows[at : at + size]) for at in range(0, len(rows), size)]
+        return pd.DataFrame({"index": [rows[0]["index"]]})
+
+    def epoch() -> Iterator[Batch]:
+        others = [name for name in pq.read_schema(next(Path(data).glob("*.parquet"))).names if name != "index"]
+        spec = TransformSpec(transform, removed_fields=others)
+        options = {"reader_pool_type": pool, "workers_count": workers, "results_queue_size": 2 * workers}
+        with make_batch_reader(
+            [path.as_uri() for path in Path(data).glob("*.parquet")], transform_spec=spec, **options
+        ) as reader:
+            for group in reader:
+                yield from decoded.pop(group.index[0])
+
+    yield epoch
+
+
+@contextmanager
+def tabular(task: Task, data: str, pool: str, workers: int, queue: int = 0) -> Iterator[Epochs]:
+    """Only its `queue` can put rows of two row groups in one batch, and only if it holds more than one."""
+
+    def epoch() -> Iterator[Batch]:
         options = {"reader_pool_type": pool, "workers_count": workers, "shuffle_rows": not queue}
-        with make_batch_reader(f"file://{table}", seed=0, **options) as reader:
-            yield from BatchedDataLoader(reader, tabular_rows.BATCH_SIZE, shuffling_queue_capacity=queue)
+        with make_batch_reader(f"file://{data}", **options) as reader:
+            yield from BatchedDataLoader(reader, task.batch_size, shuffling_queue_capacity=queue)
 
-    # Only its queue can put rows of two row groups in one batch, and only if it holds more than one.
-    group = pq.read_metadata(next(Path(table).glob("*.parquet"))).row_group(0).num_rows
-    queues = [group * 6 // 5, group * 2] if across_files else [0]
-    settings = [{"pool": pool, "workers": workers, "queue": queue} for pool, workers in POOLS[1:] for queue in queues]
-    return race(epoch, settings, key="id", repeats=repeats, trial_batches=500, describe=tabular_rows.describe)
+    yield epoch
 
 
 def in_memory(table: str, rows: int, repeats: int) -> dict[str, Any]:

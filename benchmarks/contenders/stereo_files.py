@@ -1,18 +1,20 @@
 """Reading the five sources' files with OpenCV and NumPy, as a careful user would without this package."""
 
 import json
-import zlib
+import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
-from benchmarks.contenders.timing import Batch, layout
+from benchmarks.contenders.timing import Batch
 
 FIELDS = ("left", "right", "disparity", "segmentation")
 FILL = {"left": 0, "right": 0, "disparity": np.nan, "segmentation": 255}
 BATCH_SIZE = 8
+CROP = [256, 512]
 Region = tuple[slice, slice]
 WHOLE = (slice(None), slice(None))
 
@@ -27,10 +29,11 @@ def listing(folder: str) -> list[dict[str, Any]]:
     return json.loads(Path(folder, "frames.json").read_text())
 
 
-def random_region(shape: tuple[int, ...], crop: list[int] | None, rng: np.random.Generator) -> Region:
+def region(shape: tuple[int, ...], crop: list[int] | None, central: bool) -> Region:
     if crop is None:
         return WHOLE
-    top, left = (int(rng.integers(max(size - wanted, 0) + 1)) for size, wanted in zip(shape, crop, strict=False))
+    spare = [max(size - wanted, 0) for size, wanted in zip(shape, crop, strict=False)]
+    top, left = (room // 2 if central else random.randint(0, room) for room in spare)
     return slice(top, top + crop[0]), slice(left, left + crop[1])
 
 
@@ -53,18 +56,31 @@ def _disparity(path: str, source: str, region: Region) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.float32("nan"))
 
 
-def read_frame(folder: str, frame: dict[str, Any], crop: list[int] | None = None) -> dict[str, np.ndarray | None]:
+def _by_opencv(path: str) -> np.ndarray:
+    return cv2.imread(path, cv2.IMREAD_COLOR_RGB)
+
+
+def _by_imagecodecs(path: str) -> np.ndarray:
+    import imagecodecs
+
+    pixels = np.atleast_3d(imagecodecs.png_decode(Path(path).read_bytes()))
+    return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
+
+
+DECODERS: dict[str, Callable[[str], np.ndarray]] = {"opencv": _by_opencv, "imagecodecs": _by_imagecodecs}
+
+
+def read_frame(
+    folder: str, frame: dict[str, Any], crop: list[int] | None = None, central: bool = False, decoder: str = "opencv"
+) -> dict[str, np.ndarray | None]:
     paths = {name: f"{folder}/{path}" for name, path in frame["files"].items()}
-    left = cv2.imread(paths["left"], cv2.IMREAD_COLOR_RGB)
-    region = random_region(left.shape, crop, np.random.default_rng(frame["index"]))
-    row = dict.fromkeys(FIELDS) | {
-        "left": left[region],
-        "right": cv2.imread(paths["right"], cv2.IMREAD_COLOR_RGB)[region],
-    }
+    left, right = (DECODERS[decoder](paths[name]) for name in ("left", "right"))
+    part = region(left.shape, crop, central)
+    row = dict.fromkeys(FIELDS) | {"left": left[part], "right": right[part]}
     if "disparity" in paths:
-        row["disparity"] = _disparity(paths["disparity"], frame["source"], region)
+        row["disparity"] = _disparity(paths["disparity"], frame["source"], part)
     if "segmentation" in paths:
-        row["segmentation"] = cv2.LUT(cv2.imread(paths["segmentation"], cv2.IMREAD_GRAYSCALE)[region], MASK_IDS)
+        row["segmentation"] = cv2.LUT(cv2.imread(paths["segmentation"], cv2.IMREAD_GRAYSCALE)[part], MASK_IDS)
     return row
 
 
@@ -95,20 +111,3 @@ def collate_frames(rows: list[dict[str, Any]]) -> Batch:
         return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
 
     return {name: [tensor(row[name]) for row in rows] for name in rows[0]}
-
-
-def describe(batch: Batch, ids: list[str], crop: list[int] | None) -> dict[str, Any]:
-    """Crops fall at random, so only their layout can be compared. Whole frames are compared by content."""
-    if crop:
-        return layout(batch, FIELDS)
-
-    def summary(value: Any) -> str | None:
-        if value is None:
-            return None
-        array = value.numpy()
-        if array.dtype.kind == "f":
-            # Contenders may round a division differently in the last bit.
-            return f"{array.dtype}{array.shape} {np.isnan(array).sum()} {np.nanmean(array, dtype=np.float64):.3f}"
-        return f"{array.dtype}{array.shape} {zlib.crc32(array.tobytes())}"
-
-    return {id_: [summary(batch[name][row]) for name in FIELDS] for row, id_ in enumerate(ids)}

@@ -1,0 +1,1 @@
+"""The comparison with other loaders: its data, its contenders, its tables and its chart."""

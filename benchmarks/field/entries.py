@@ -1,0 +1,186 @@
+"""The workloads, who takes part in each and with which settings, and the targets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Setting = dict[str, Any]
+Result = dict[str, Any]
+"""One contender's figures on one workload, as they are saved."""
+
+OURS, LIMIT, TORCH, PETASTORM = "spark_ml_data", "the limit", "torch DataLoader", "petastorm"
+COMPACT = 1.25
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    format: str
+    loader: str
+    store: str
+    layout: str
+    shuffles: str
+    settings: list[Setting]
+    """The first is used. `--tune` tries them all."""
+    role: Literal["ours", "peer", "yardstick"] = "peer"
+
+
+class Target(NamedTuple):
+    against: str
+    ratio: float
+    among: Callable[[Result], bool]
+    """The fastest of these counts."""
+
+
+class Workload(NamedTuple):
+    title: str
+    dataset: str
+    entries: list[Entry]
+    targets: list[Target]
+
+
+def _workers(first: int, **more: Any) -> list[Setting]:
+    settings = [{"workers": count, **more} for count in dict.fromkeys([first, 0, 2, 3, 4])]
+    return [*settings, {"workers": first or 2, "prefetch": 6, **more}]
+
+
+def _pools(first: int, **more: Any) -> list[Setting]:
+    return [{"pool": "thread", "workers": count, **more} for count in dict.fromkeys([first, 2, 3, 4])]
+
+
+def _ours(store: str = OURS, format: str = "its table") -> Entry:
+    role = "ours" if store == OURS else "yardstick"
+    return Entry(OURS, format, "our_read.loader", store, "", "rows, in windows of 512 MiB", [{}], role)
+
+
+def _ray(format: str, store: str, layout: str) -> Entry:
+    settings = [{"prefetch": blocks} for blocks in (2, 1, 4)]
+    return Entry("Ray Data", format, "ray_loader.loader", store, layout, "files, and rows inside each", settings)
+
+
+def _peers(layout: str, workers: int, *names: str) -> list[Entry]:
+    """Those that run in the DataLoader's workers, on the same samples."""
+    peers = {
+        "pack": (TORCH, "one mapped file", "torch_loader.mapped", "all rows"),
+        "mosaic": ("Mosaic Streaming", "MDS", "mosaic_loader.loader", "shards, and rows across them"),
+        "litdata": ("LitData", "chunks", "litdata_loader.loader", "chunks, and runs of 256 rows inside each"),
+        "webdataset": ("WebDataset", "tar", "webdataset_loader.loader", "shards, and a buffer of rows"),
+        "datasets": ("HF datasets", "Arrow", "datasets_loader.loader", "all rows"),
+        "delta": ("deltatorch", "Delta", "deltatorch_loader.loader", "rows, inside a file only"),
+    }
+    entries = []
+    for store in names or peers:
+        name, files, loader, shuffles = peers[store]
+        if layout == "blocks":
+            shuffles = f"{shuffles.replace('rows', 'blocks')}; the user's code mixes 64 blocks"
+        settings = [setting for setting in _workers(workers) if store != "delta" or "prefetch" not in setting]
+        entries.append(Entry(name, f"{files}, {layout}", loader, store, layout, shuffles, settings))
+    return entries
+
+
+def _stereo(raw_workers: int) -> list[Entry]:
+    decoders = [*_workers(3, decoder="imagecodecs"), {"workers": 3, "decoder": "opencv"}]
+    pools = [*_pools(2), {"pool": "process", "workers": 2}]
+    return [
+        _ours(),
+        Entry(TORCH, "source files", "torch_loader.files", "files", "", "all rows", decoders),
+        Entry(PETASTORM, "its PNG codec", "petastorm_read.stereo", "petastorm", "", "row groups of a few rows", pools),
+        Entry(
+            PETASTORM,
+            "Parquet, zstd",
+            "petastorm_read.samples",
+            "delta",
+            "zstd",
+            "files, and rows inside each",
+            _pools(2),
+        ),
+        _ray("Parquet, zstd", "delta", "zstd"),
+        *_peers("zstd", 2),
+        *_peers("raw", raw_workers, "pack", "litdata", "datasets"),
+    ]
+
+
+def _photos() -> list[Entry]:
+    return [
+        _ours(),
+        Entry(TORCH, "source files", "torch_loader.files", "files", "", "all rows", _workers(3)),
+        Entry(
+            PETASTORM,
+            "Parquet, JPEG",
+            "petastorm_read.samples",
+            "delta",
+            "JPEG",
+            "files, and rows inside each",
+            _pools(3),
+        ),
+        _ray("Parquet, JPEG", "delta", "JPEG"),
+        *_peers("JPEG", 3, "mosaic", "litdata", "webdataset", "datasets", "delta"),
+    ]
+
+
+def _table(queue: int, workers: int) -> list[Entry]:
+    """`queue` is a little more than a row group, and `workers` is for blocks of rows."""
+    gathers = [{"workers": count, "batches": batches} for count in (0, 2) for batches in (1, 16)]
+    threads = [{"threads": False}, {"threads": True}]
+    by_petastorm = ("petastorm_read.tabular", "files", "")
+    return [
+        _ours(),
+        Entry(TORCH, "mapped .npy", "torch_loader.arrays", "npy", "rows", "all rows", gathers),
+        Entry(PETASTORM, "Parquet, queue", *by_petastorm, "files, and a buffer of rows", _pools(2, queue=queue)),
+        Entry(PETASTORM, "Parquet", *by_petastorm, "files, and rows inside each", _pools(2)),
+        _ray("Parquet", "files", ""),
+        *_peers("rows", 2, "mosaic", "litdata"),
+        *_peers("blocks", workers, "mosaic", "litdata", "webdataset", "datasets", "delta"),
+        Entry(
+            "bare pyarrow loop",
+            "Parquet",
+            "tabular_rows.bare_loop",
+            "files",
+            "",
+            "rows, inside a file only",
+            threads,
+            "yardstick",
+        ),
+        _ours("files", "the peers' Parquet"),
+    ]
+
+
+def _named(name: str, ratio: float, format: str | None = None) -> Target:
+    against = f"{name} ({format})" if format else name
+    return Target(against, ratio, lambda result: result["name"] == name and format in (None, result["format"]))
+
+
+def _is_compact_peer(result: Result) -> bool:
+    return result["role"] == "peer" and result["size"] <= COMPACT * result["source_size"]
+
+
+_ALL = Target("the best peer", 1, lambda result: result["role"] == "peer")
+WORKLOADS = {
+    "crops": Workload(
+        "Stereo crops: 256 x 512 of four fields, in batches of 8",
+        "stereo",
+        _stereo(2),
+        [
+            _named(TORCH, 10, "source files"),
+            Target(f"the best peer within {COMPACT}x the source's size", 3, _is_compact_peer),
+            _named(LIMIT, 0.8),
+            _named(PETASTORM, 8, "its PNG codec"),
+        ],
+    ),
+    "frames": Workload(
+        "Whole frames: four fields, in batches of 8", "stereo", _stereo(0), [_ALL, _named(TORCH, 3, "source files")]
+    ),
+    "photos": Workload(
+        "JPEG, resized: about 375 x 500 to 224 x 224, in batches of 64", "photos", _photos(), [_ALL, _named(TORCH, 1.3)]
+    ),
+    "photo-crops": Workload(
+        "JPEG, cropped: 224 x 224 of the same, in batches of 64", "photos", _photos(), [_ALL, _named(TORCH, 1.3)]
+    ),
+    "tabular": Workload(
+        "Tabular rows: 40 numeric columns, in batches of 1,024",
+        "numbers",
+        _table(150_000, 0),
+        [_ALL, _named(PETASTORM, 5, "Parquet, queue"), _named("bare pyarrow loop", 0.75)],
+    ),
+    "embeddings": Workload("Embeddings: 768 floats, in batches of 1,024", "embeddings", _table(9_600, 0), [_ALL]),
+}
