@@ -30,9 +30,10 @@ from spark_ml_data.stores.listing import DELTA_FOLDER, OWN_FOLDER, entries, is_h
 from spark_ml_data.stores.locations import Location
 from spark_ml_data.stores.opening import open_store
 from spark_ml_data.stores.table import overtaken
+from spark_ml_data.stores.turns import turn
 
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
-_LOST_A_RACE = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)|_delta_log.*Code: 412")
+_LOST_A_RACE = re.compile(r"DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)")
 
 
 def latest_version(table: Location) -> int | None:
@@ -91,12 +92,12 @@ class DeltaTarget(Target):
         # Any other write must fail if the table is no longer the one that it looked at.
         is_blind = self.existing is not None and not self._skips_known
         options |= self._labels(is_blind)
-        if not is_blind and latest_version(self._location) != self._version:
-            raise overtaken(self._location)
-
-        with self._begun(), overridden(self._spark, settings), unwrapped(), self._explained():
-            writer = without_collations(rows).write.format("delta").options(**options)
-            writer.mode("error" if self._version is None else self._mode).save(self._location.spark_url)
+        with turn(self._location, patient=is_blind) if self._location.scheme == "s3" else contextlib.nullcontext():
+            if not is_blind and latest_version(self._location) != self._version:
+                raise overtaken(self._location)
+            with self._begun(), overridden(self._spark, settings), unwrapped(), self._explained():
+                writer = without_collations(rows).write.format("delta").options(**options)
+                writer.mode("error" if self._version is None else self._mode).save(self._location.spark_url)
         self._committed = self._own_commit()
         # Delta makes no commit of no rows.
         if self._committed is None and not (is_blind and rows.isEmpty()):
@@ -163,7 +164,7 @@ class DeltaTarget(Target):
                 columns=self._columns,
                 existing=self.existing,
             )
-        # On S3 with no conditional write, a commit of another driver can land on top of ours.
+        # Another tool takes no turn, so its commit can land on top of ours.
         if self._location.scheme == "s3" and self._own_commit() != version:
             raise overtaken(self._location)
 

@@ -91,9 +91,6 @@ def _start(settings: Mapping[str, str], *, delta: bool, s3: bool, verbose: bool)
         if not _has_class(jvm, "org.apache.hadoop.fs.s3a.S3AFileSystem"):
             hadoop = jvm.org.apache.hadoop.util.VersionInfo.getVersion()
             _add_package(jvm, conf, f"org.apache.hadoop:hadoop-aws:{hadoop}")
-        if delta:
-            # From Hadoop 3.4.2 on this makes a commit conditional, so that of two drivers neither replaces the other's.
-            conf.setIfMissing("spark.hadoop.fs.s3a.create.performance", "true")
         # Hadoop takes keys from AWS's variables, as Python does, but not the endpoint.
         if endpoint := s3_options({}).get("endpoint_override"):
             conf.setIfMissing("spark.hadoop.fs.s3a.endpoint", endpoint)

@@ -31,13 +31,13 @@ def this_host() -> str:
     return fingerprint_of(socket.gethostname(), scope)[:8]
 
 
-def dead_writes(snapshot: Snapshot, own: Marker) -> list[str]:
+def dead_writes(markers: list[Marker], own: Marker, seconds: float = DEAD_SECONDS) -> list[str]:
     """A wrong guess is safe: a write that finds itself retired fails, and does not commit files that are gone."""
-    now = next((marker.touched for marker in snapshot.markers if marker.write == own.write), time.time())
+    now = next((marker.touched for marker in markers if marker.write == own.write), time.time())
     return [
         marker.write
-        for marker in snapshot.markers
-        if now - marker.touched > DEAD_SECONDS or (marker.host == own.host and not _is_alive(marker.pid))
+        for marker in markers
+        if now - marker.touched > seconds or (marker.host == own.host and not _is_alive(marker.pid))
     ]
 
 

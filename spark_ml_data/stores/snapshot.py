@@ -67,7 +67,7 @@ def take_snapshot(root: Location) -> Snapshot:
         before, files = after, visible_files(root)
         after = entries(root / OWN_FOLDER)
         numbers = manifest_numbers(after)
-        markers = {marker.write: marker for marker in _markers(before) + _markers(after)}
+        markers = {marker.write: marker for marker in markers_in(before) + markers_in(after)}
         if numbers[-1:] != manifest_numbers(before)[-1:]:
             continue
         try:
@@ -79,7 +79,7 @@ def take_snapshot(root: Location) -> Snapshot:
     raise OSError(f"{root} changed each of the {_LOOKS} times that it was listed. Try again when fewer write to it.")
 
 
-def _markers(own_entries: list[pafs.FileInfo]) -> list[Marker]:
+def markers_in(own_entries: list[pafs.FileInfo]) -> list[Marker]:
     return [
         Marker(match[1], match[2], int(match[3]), (entry.mtime_ns or 0) / 1e9)
         for entry in own_entries

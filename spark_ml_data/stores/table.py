@@ -4,8 +4,6 @@ import contextlib
 import logging
 import os
 import re
-import secrets
-import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import TracebackType
@@ -22,7 +20,7 @@ from spark_ml_data.stores.changes import make_folder, move_file, sync, write_fil
 from spark_ml_data.stores.classes import adopted, named
 from spark_ml_data.stores.footers import DataFile
 from spark_ml_data.stores.index import Index, build_index
-from spark_ml_data.stores.leftovers import INTACT, STAGING, dead_writes, remove_garbage, remove_staging, this_host
+from spark_ml_data.stores.leftovers import INTACT, STAGING, dead_writes, remove_garbage, remove_staging
 from spark_ml_data.stores.listing import DELTA_FOLDER, OWN_FOLDER, kind_of, name_some, visible_files
 from spark_ml_data.stores.locations import Location, locate
 from spark_ml_data.stores.manifest import Manifest
@@ -30,8 +28,9 @@ from spark_ml_data.stores.opening import open_manifest
 from spark_ml_data.stores.parquet import ParquetStore
 from spark_ml_data.stores.publish import publish
 from spark_ml_data.stores.retries import in_parallel
-from spark_ml_data.stores.snapshot import Marker, Snapshot, part_name, take_snapshot, write_of
+from spark_ml_data.stores.snapshot import Snapshot, part_name, take_snapshot, write_of
 from spark_ml_data.stores.survey import kinds_in, surveyed
+from spark_ml_data.stores.turns import beating, new_marker, touch
 from spark_ml_data.stores.views import by_source
 
 MODES = ("error", "overwrite", "append")
@@ -57,12 +56,11 @@ class TableWrite:
         self.existing: Store | None = None
         """When appending, the table as it was on entering."""
         self._mode = mode
-        self._marker = Marker(secrets.token_hex(8), this_host(), os.getpid())
+        self._marker = new_marker()
         self._own = self.location / OWN_FOLDER
         self.staging = self._own / (STAGING + self._marker.write)
         self.staging_url = self.staging.spark_url
-        self._ended = threading.Event()
-        self._heartbeat = threading.Thread(target=self._beat, name="spark-ml-data-heartbeat", daemon=True)
+        self._heartbeat = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         kind = kind_of(self.location)
@@ -74,7 +72,7 @@ class TableWrite:
         if self._mode == "append" and self._base:
             self.existing = open_manifest(self.location, self._base)
         try:
-            self._touch()
+            touch(self.location, self._marker)
             if snapshot.markers or snapshot.leftovers:
                 self._make_room()
             make_folder(self.staging)
@@ -82,7 +80,7 @@ class TableWrite:
         except BaseException:
             self._clean_up()
             raise
-        self._heartbeat.start()
+        self._heartbeat.enter_context(beating(self.location, self._marker, HEARTBEAT_SECONDS))
         return self
 
     @property
@@ -131,15 +129,14 @@ class TableWrite:
                 return
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        self._ended.set()
-        self._heartbeat.join()
+        self._heartbeat.close()
         self._clean_up()
 
     def _make_room(self) -> None:
         """A killed write may have filled the disk, so its files go before this one's come."""
         with self._tidying():
             snapshot = take_snapshot(self.location)
-            dead = dead_writes(snapshot, self._marker)
+            dead = dead_writes(snapshot.markers, self._marker)
             for write in dead:
                 remove_staging(self.location, write)
             if dead and (last := snapshot.manifest):
@@ -207,7 +204,7 @@ class TableWrite:
         # An overwrite would drop rows that a rival was told are safe. An append has left out rows that are gone now.
         if (self._mode == "overwrite" and then != now) or (self._mode == "append" and unique and not then <= now):
             raise overtaken(self.location)
-        retired = [*(last.retired if last else ()), *dead_writes(snapshot, self._marker)]
+        retired = [*(last.retired if last else ()), *dead_writes(snapshot.markers, self._marker)]
         replaced = [file.identity for file in snapshot.leftovers if last and file.identity in last.replaced]
         if last and self._mode == "append":
             if last.index.source_column != added.source_column:
@@ -258,15 +255,6 @@ class TableWrite:
             yield
         except (OSError, ValueError) as failure:
             _log.warning("could not tidy %s, which the next write will do: %s", self.location, failure)
-
-    def _touch(self) -> None:
-        make_folder(self._own)
-        write_file(self._own / self._marker.name, b"")
-
-    def _beat(self) -> None:
-        while not self._ended.wait(HEARTBEAT_SECONDS):
-            with contextlib.suppress(OSError):
-                self._touch()
 
 
 def overtaken(table: Location) -> FileExistsError:
