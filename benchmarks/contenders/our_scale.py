@@ -140,9 +140,10 @@ def encoding_cost(folder: str, output: str) -> dict[str, Any]:
     listed = few.list_few(config)
     assert listed
     items = [item for source in listed[0] for item in source[::3]]
-    cpu = time.process_time()
-    blocks = encoding.encode_samples(config, False, None, tasks.batched(iter(items), tasks.SAMPLES))
-    Parts(locate(output), table_schema(config), {}, 0).write(0, blocks)
+    for some in (items[:1], items):  # The first pays for lazy imports.
+        cpu = time.process_time()
+        blocks = encoding.encode_samples(config, False, None, tasks.batched(iter(some), tasks.SAMPLES))
+        Parts(locate(output), table_schema(config), {}, 0).write(0, blocks)
     return {"cpu": (time.process_time() - cpu) / len(items)}
 
 

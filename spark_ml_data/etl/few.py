@@ -1,6 +1,5 @@
 """Listing a few local files on the driver, which takes less time than Spark needs to plan their listing."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -9,11 +8,12 @@ import xxhash
 from spark_ml_data.etl import tasks
 from spark_ml_data.etl.summary import Count
 from spark_ml_data.sources.config import Config
-from spark_ml_data.sources.listing import list_files
+from spark_ml_data.sources.listing import TooManyError, list_files
 from spark_ml_data.sources.pairing import Sample
 from spark_ml_data.sources.samples import paired
 
-MAX_FILES = 20_000
+MAX_ENTRIES = 20_000
+"""Files and folders, whether they match or not. Each source may have an equal share."""
 _SPARK_SEED = 42
 
 Items = list[tasks.Item]
@@ -23,11 +23,13 @@ def list_few(config: Config) -> tuple[list[Items], list[Count]] | None:
     """Each source's samples and count. None for many files, for labels and for any fault: executors deal with those."""
     if any(source.labels or source.table or not source.root.is_local for source in config.sources):
         return None
-    items, counts, room = [], [], MAX_FILES
+    items, counts = [], []
     for index, source in enumerate(config.sources):
-        matches = list(itertools.islice(list_files(source), room + 1))
-        room -= len(matches)
-        if room < 0 or len({match.file for match in matches}) < len(source.files):
+        try:
+            matches = list(list_files(source, limit=MAX_ENTRIES // len(config.sources)))
+        except TooManyError:
+            return None
+        if len({match.file for match in matches}) < len(source.files):
             return None
         found = list(paired(config, source, matches))
         samples = [one for one in found if isinstance(one, Sample)]

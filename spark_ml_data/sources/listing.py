@@ -1,5 +1,6 @@
 """Finding the files that a source's patterns match, alone or as one of many workers."""
 
+import math
 import os
 import zlib
 from collections import defaultdict
@@ -26,18 +27,26 @@ class Match(NamedTuple):
     names: dict[str, str]
 
 
-def list_files(source: Source, shares: Collection[int] = range(SHARES)) -> Iterator[Match]:
+class TooManyError(Exception):
+    """The folders hold more entries than the caller would look at."""
+
+
+def list_files(source: Source, shares: Collection[int] = range(SHARES), *, limit: float = math.inf) -> Iterator[Match]:
     """The matches in these shares. Workers whose shares add up to all of them find each match once between them.
 
     Every worker walks the top of the tree, down to the first level with enough folders to go round.
     """
+
+    def is_mine(folder: str) -> bool:
+        return zlib.crc32(os.fsencode(f"{source.name}/{folder}")) % SHARES in shares
+
     level = {"": [(file, Search(spec.pattern, 0, {})) for file, spec in enumerate(source.files)]}
     dealt = False
     while level:
         dealing = not dealt and len(level) >= _ENOUGH_FOLDERS
         below: dict[str, list[tuple[int, Search]]] = defaultdict(list)
         for folder, searches in level.items():
-            mine = dealt or zlib.crc32(os.fsencode(f"{source.name}/{folder}")) % SHARES in shares
+            mine = dealt or is_mine(folder)
             if dealing and not mine:
                 continue
             for_files, for_folders = [], []
@@ -49,7 +58,12 @@ def list_files(source: Source, shares: Collection[int] = range(SHARES)) -> Itera
                 elif mine:
                     for_files.append((file, search.level, search.known))
             for entry in _entries(folder, source) if for_files or for_folders else ():
+                if (limit := limit - 1) < 0:
+                    raise TooManyError
                 path = folder + entry.name
+                # The next level is sure to be dealt by now, and may have a folder for each frame.
+                if entry.is_folder and not (dealt or dealing or len(below) < _ENOUGH_FOLDERS or is_mine(f"{path}/")):
+                    continue
                 # With an extension it was a file, and is reported as a bad sample if it is one of ours.
                 is_lost_folder = entry.is_broken_link and not os.path.splitext(entry.name)[1][1:].isalpha()
                 if is_lost_folder and any(search.into(entry.name) for _, search in for_folders):

@@ -33,7 +33,7 @@ def test_the_table_is_the_same_whoever_lists_and_writes(classic, make_config, tm
         patch.setattr(ingestion.samples, "list_samples", None)
         by_driver = ingested("driver")
     assert len(by_driver[0]) == 4
-    monkeypatch.setattr(few, "MAX_FILES", 45)
+    monkeypatch.setattr(few, "MAX_ENTRIES", 70)
     assert ingested("executors") == by_driver
     monkeypatch.setattr(ingestion, "_own_folder", lambda *_: None)
     assert ingested("spark") == by_driver
@@ -52,14 +52,14 @@ def test_the_driver_gets_no_more_for_ten_times_the_rows(classic, make_config, tm
         received[-1] += len(pickle.dumps(rows))
         return rows
 
-    monkeypatch.setattr(few, "MAX_FILES", 20)
-    monkeypatch.setattr(few, "list_files", lambda source: (listed.append(one) or one for one in list_files(source)))
+    monkeypatch.setattr(few, "MAX_ENTRIES", 20)
+    monkeypatch.setattr(few, "list_files", lambda *a, **k: (listed.append(one) or one for one in list_files(*a, **k)))
     monkeypatch.setattr(frame, "collect", counting)
     for rows in (50, 500):
         received.append(0)
         assert len(smd.ingest(classic, make_config(size=(2, 2), a=rows), tmp_path / f"table{rows}")) == rows
     assert 0 < received[0] <= received[1] < received[0] + 50
-    assert len(listed) == 2 * 21
+    assert len(listed) == 2 * 20
     assert classic._jsparkSession.sharedState().cacheManager().isEmpty()
 
 

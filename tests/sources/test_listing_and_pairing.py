@@ -1,5 +1,6 @@
 import os
 import random
+import tracemalloc
 
 import pytest
 
@@ -105,3 +106,22 @@ def test_a_broken_link_to_a_folder_is_named_and_one_to_another_file_is_not(sourc
     (tmp_path / "dog").symlink_to(tmp_path / "gone")
     with pytest.raises(ValueError, match=r"source 's': dog under .* is a broken link"):
         paired(found)
+
+
+def test_a_worker_holds_only_its_share_of_a_folder_for_each_frame(source):
+    paths = [f"{scene}/im0.png" for scene in range(3000)]
+    scenes = source(paths, left="{scene}/im0.png")
+
+    def peak(shares):
+        tracemalloc.start()
+        try:
+            assert sum(1 for _ in list_files(scenes, shares))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(range(0, SHARES, 16)) < peak(range(SHARES)) / 4
+    found = [match.path for worker in range(4) for match in list_files(scenes, range(worker, SHARES, 4))]
+    assert sorted(found) == sorted(paths)
+    with pytest.raises(listing.TooManyError):
+        next(list_files(scenes, limit=100))
