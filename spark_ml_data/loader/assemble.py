@@ -1,5 +1,6 @@
 """Making one batch row by row, in tasks that the decode threads share."""
 
+import contextlib
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
@@ -14,7 +15,7 @@ from spark_ml_data.loader.layout import IS_PADDING, host_dtype
 from spark_ml_data.loader.options import Batch, LoaderOptions, Row
 from spark_ml_data.loader.picks import Gatherer, OpenWindow, Picks
 from spark_ml_data.loader.pixels import PixelBatch
-from spark_ml_data.loader.shortcuts import Shortcuts
+from spark_ml_data.loader.shortcuts import Queued, Shortcuts
 from spark_ml_data.loader.target import Target
 from spark_ml_data.loader.transform import Transformer
 from spark_ml_data.loader.workers import Task
@@ -79,22 +80,48 @@ class Assembly:
         self, assembler: Assembler, step: Step, windows: Sequence[OpenWindow], shares: int, stop: threading.Event
     ) -> None:
         self._assembler, self._step, self._windows, self._stop = assembler, step, windows, stop
-        rows = sum(draw.stop - draw.start for draw in step.draws)
-        shares = min(rows, shares)
+        self._rows = sum(draw.stop - draw.start for draw in step.draws)
+        self._unfinished = min(self._rows, shares)
         self._begun = Task(self._begin)
-        self._shares = [
-            Task(partial(self._share, range(rows * share // shares, rows * (share + 1) // shares)))
-            for share in range(shares)
-        ]
-        self._unfinished = shares
+        self._queued: Queued | None = None
+        self._shares: list[Task[None]] = []
         self._lock = threading.Lock()
         self.finished = Task(self._finish)
 
     def tasks(self) -> list[Task]:
+        edges = [self._rows * share // self._unfinished for share in range(self._unfinished + 1)]
+        self._shares = [Task(partial(self._share, rows)) for rows in map(range, edges, edges[1:])]
         return [Task(partial(self._run_share, share)) for share in self._shares]
+
+    def queue(self, threads: int) -> None:
+        """Hands what it can to the compiled decoder. `await_queued` and `finish_or_tasks` follow."""
+        # The tasks meet the same error, and raise it at this step.
+        with contextlib.suppress(Exception):
+            progress, rows = self._begun.result(), range(self._rows)
+            progress.picks.need(rows)
+            self._queued = progress.pixels.queue(progress.picks.places(), rows, progress.crop_words, threads)
+
+    def await_queued(self) -> None:
+        if queued := self._queued:
+            self._begun.result().pixels.present, seconds = queued.wait()
+            self._assembler.holder.meter.add(decode_seconds=seconds)
+
+    def finish_or_tasks(self) -> list[Task]:
+        if self._stop.is_set():
+            return []
+        filled = len(self._begun.result().pixels.present) if self._queued else 0
+        self._queued = None
+        if filled == self._rows:
+            self.finished.run()
+            return []
+        if 2 * filled < self._rows:
+            self._assembler.shortcuts.takes_batches = False
+        return self.tasks()
 
     def abandon(self) -> None:
         """Lets go of the rows at once. Calls that never ran would keep them until a garbage collection."""
+        if queued := self._queued:
+            queued.decoding.cancel()
         tasks: list[Task] = [self._begun, *self._shares, self.finished]
         for task in tasks:
             task.cancel()
@@ -155,7 +182,7 @@ class Assembly:
             else:
                 found = assembler.gather(picks) | pixels.values
                 pixels.move_boxes(picks, range(len(picks)), found)
-                present = np.array(pixels.present, bool).T.copy()
+                present = np.array([pixels.present[row] for row in range(len(picks))], bool).T.copy()
                 found.update(zip((leaf.present_key for leaf in holder.layout.pixels), present, strict=True))
                 batch = {key: found[key] for key in assembler.keys}
             assembler.cast(batch)

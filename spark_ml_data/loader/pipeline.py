@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
-from spark_ml_data.loader import bundle, host
+from spark_ml_data.loader import bundle, burst, host
 from spark_ml_data.loader.assemble import Assembled, Assembler, Assembly
 from spark_ml_data.loader.caches import DiskShelf, MemoryShelf, cached_read, direct_read
 from spark_ml_data.loader.held import HeldRows
@@ -43,10 +43,6 @@ class Job:
     @property
     def threads(self) -> int:
         return self.options.threads or host.share_of_cores(self.ranks)
-
-    @property
-    def prefetch(self) -> int:
-        return DEFAULT_PREFETCH if self.options.prefetch is None else self.options.prefetch
 
 
 @dataclass(frozen=True)
@@ -118,14 +114,19 @@ class _Run:
         target: Target,
         resident: tuple[Shard, HeldRows] | None,
     ) -> None:
-        threads, self._prefetch, self._assembler = job.threads, job.prefetch, assembler
+        threads, options, self._assembler = job.threads, job.options, assembler
+        self._threads, self._prefetch = threads, DEFAULT_PREFETCH
+        if options.prefetch is not None:
+            self._prefetch = options.prefetch
+        elif assembler.shortcuts.takes_batches:
+            self._prefetch = max(DEFAULT_PREFETCH, burst.batches_ahead(assembler.holder.layout, options.batch_size))
         # Without pixels to decode, the work is in reading.
         readers = max(job.store.concurrent_reads, 1 if assembler.works_by_row else threads)
         decoders = threads if assembler.works_by_row else min(threads, self._prefetch + 1)
         self._readers = Workers("reader", readers, target.prepare_thread)
         self._decoders = Workers("decoder", decoders, target.prepare_thread)
         # Enough shares of a batch that the batches in hand keep every thread busy.
-        self._shares = -(-2 * threads // (self._prefetch + 1)) if threads > 1 else 1
+        self._shares = -(-2 * threads // (min(self._prefetch, DEFAULT_PREFETCH) + 1)) if threads > 1 else 1
         self._ahead = ReadAhead(order, cursor, assembler.holder, self._readers, resident)
         self._begun: deque[tuple[list[Planned], Assembly | bundle.Bundle]] = deque()
         self._ready: deque[tuple[Planned, Assembled]] = deque()
@@ -153,7 +154,12 @@ class _Run:
         self._begun.popleft()
         self._spent.append(self._handed)
         self._handed = steps
-        self._planner.submit(Task(partial(self._plan_later, 0 if must_wait else HEAD_START_SECONDS)))
+        if len(self._begun) + self._together() <= self._prefetch or not self._prefetch:
+            self._planner.submit(Task(partial(self._plan_later, 0 if must_wait else HEAD_START_SECONDS)))
+
+    def _together(self) -> int:
+        """How many steps are begun at once."""
+        return max(1, self._prefetch // 2) if self._assembler.shortcuts.takes_batches else 1
 
     def _plan_later(self, delay: float) -> None:
         time.sleep(delay)
@@ -163,12 +169,25 @@ class _Run:
         with self._planning:
             try:
                 self._spent.clear()
-                while len(self._begun) < most and not self._stop.is_set() and (first := self._ahead.pop()):
-                    self._begin(first)
+                together = self._together()
+                while len(self._begun) + together <= most and not self._stop.is_set() and (first := self._ahead.pop()):
+                    if together > 1 or self._assembler.shortcuts.takes_batches:
+                        self._begin_burst(first, together)
+                    else:
+                        self._begin(first)
                 if steps := self._handed or next((begun for begun, _ in list(self._begun)), []):
-                    self._ahead.advance(steps[0].step.epoch, len(steps))
+                    self._ahead.advance(steps[0].step.epoch, max(len(steps), together))
             except Exception as error:
                 self._failure = error
+
+    def _begin_burst(self, first: Planned, most: int) -> None:
+        steps = [first]
+        # A step would wait for the reads of those after it.
+        while len(steps) < most and (following := self._ahead.pop_if_read(first)):
+            steps.append(following)
+        assemblies = [Assembly(self._assembler, one.step, one.windows, self._shares, self._stop) for one in steps]
+        self._begun.extend(([planned], assembly) for planned, assembly in zip(steps, assemblies, strict=True))
+        self._decoders.submit(Task(partial(burst.make, assemblies, self._decoders, self._threads)))
 
     def _begin(self, first: Planned) -> None:
         steps = [first]

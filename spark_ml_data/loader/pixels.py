@@ -12,7 +12,7 @@ from spark_ml_data.loader.holder import Holder
 from spark_ml_data.loader.layout import Leaf
 from spark_ml_data.loader.options import Batch, LoaderOptions
 from spark_ml_data.loader.picks import Picks
-from spark_ml_data.loader.shortcuts import Shortcuts
+from spark_ml_data.loader.shortcuts import Places, Queued, Shortcuts
 from spark_ml_data.loader.target import Array
 from spark_ml_data.schema.cells import CellError, open_cell
 
@@ -29,22 +29,26 @@ class PixelBatch:
             leaf.key: self._empty(leaf, leaf.shape, rows) if leaf.shape and not options.transform else [None] * rows
             for leaf in self._leaves
         }
-        self.present = [[True] * len(self._leaves) for _ in range(rows)]
-        """By row, then by leaf."""
+        self.present: dict[int, list[bool]] = {}
+        """For each row that is filled, by leaf."""
         self.replaced: dict[int, str] = {}
         """For each row that another stands in for, why."""
         self._placements: dict[int, labels.Placement | None] = {}
 
-    def fill(self, picks: Picks, rows: range, words: list[list[int]] | None) -> None:
+    def queue(self, places: Places, rows: range, words: list[list[int]] | None, threads: int) -> Queued | None:
         """`words` has two for each row of the batch, which place a random crop."""
+        return self._shortcuts.queue(places, self.values, rows, words, self._empty, threads)
+
+    def fill(self, picks: Picks, rows: range, words: list[list[int]] | None) -> None:
+        """Those of these rows that are not filled yet."""
         places = picks.places(slice(rows.start, rows.stop))
-        if self._shortcuts.thumbnails(places, self.values, rows):
-            return
-        filled = self._shortcuts.packed(places, self.values, rows, words, self._empty)
+        if self.present.keys().isdisjoint(rows):
+            if self._shortcuts.thumbnails(places, self.values, rows):
+                self.present.update({row: [True] for row in rows})
+            elif queued := self.queue(places, rows, words, 0):
+                self.present.update(queued.wait()[0])
         for row, (held, position) in zip(rows, places, strict=True):
-            if row in filled:
-                self.present[row] = filled[row]
-            else:
+            if row not in self.present:
                 self._fill_row(picks, held, position, row, words[row] if words else None)
 
     def _fill_row(self, picks: Picks, held: HeldRows, position: int, row: int, words: list[int] | None) -> None:
@@ -100,8 +104,8 @@ class PixelBatch:
         if self._holder.layout.moved_boxes:
             first = next(filter(None, found), None)
             self._placements[row] = first and _placement(first, (top, left), crop)
-        for index, (leaf, frame) in enumerate(zip(self._leaves, found, strict=True)):
-            self.present[row][index] = frame is not None
+        self.present[row] = [frame is not None for frame in found]
+        for leaf, frame in zip(self._leaves, found, strict=True):
             column = self.values[leaf.key]
             if isinstance(column, list):
                 column[row] = frame and self._empty(leaf, leaf.shape or frame.size)

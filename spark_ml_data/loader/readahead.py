@@ -11,7 +11,7 @@ from spark_ml_data.loader.held import HeldRows, piece_bytes
 from spark_ml_data.loader.holder import Holder
 from spark_ml_data.loader.picks import OpenWindow
 from spark_ml_data.loader.shard import Shard
-from spark_ml_data.loader.workers import Workers
+from spark_ml_data.loader.workers import Task, Workers
 from spark_ml_data.order.order import Cursor, Order
 from spark_ml_data.order.steps import Step, Window
 
@@ -31,6 +31,8 @@ class Planned:
     """Of this rank's epoch."""
     windows: list[OpenWindow]
     """For each draw."""
+    reads: list[Task[None]] | None
+    """Those that it waits for. None while a window that is read whole is on its way."""
 
     @property
     def rows(self) -> int:
@@ -76,6 +78,12 @@ class ReadAhead:
             return self.pop()
         return None
 
+    def pop_if_read(self, other: Planned) -> Planned | None:
+        """The next step, if it is of the same epoch and its rows are in."""
+        reads = self._planned[0].reads if self._planned else None
+        is_read = reads is not None and all(task.done for task in reads)
+        return self.pop() if is_read and self._planned[0].step.epoch == other.step.epoch else None
+
     def advance(self, epoch: int, taken: int) -> None:
         """Plans on while memory allows. Of the next epoch, which may never come, it plans only the first step."""
         for _ in range(taken * (1 + STEPS_GAINED_PER_STEP)):
@@ -120,16 +128,18 @@ class ReadAhead:
     def _plan(self) -> None:
         assert self._upcoming is not None
         step, after, last = self._upcoming
-        windows = []
+        windows, reads, is_known = [], [], True
         for draw in step.draws:
             if not self._is_open(draw.window):
                 self._open[draw.window.stream] = self._open_window(draw.window)
             opened = self._open[draw.window.stream]
             if draw.window.rows < READ_WHOLE_ROWS and not opened.held.complete:
                 positions = opened.positions.result()[draw.start : draw.stop]
-                self._read(opened.held, opened.held.pieces_of(positions))
+                reads += self._read(opened.held, opened.held.pieces_of(positions))
+            elif not opened.held.complete:
+                is_known = False
             windows.append(opened)
-        self._planned.append(Planned(step, after, last, windows))
+        self._planned.append(Planned(step, after, last, windows, reads if is_known else None))
         self._upcoming = next(self._steps, None)
         self._blocked_by = -1
 
@@ -150,6 +160,8 @@ class ReadAhead:
             self._read(held, pieces.tolist())
         return opened
 
-    def _read(self, held: HeldRows, pieces: Iterable[int]) -> None:
-        for task in held.tasks(pieces):
+    def _read(self, held: HeldRows, pieces: Iterable[int]) -> list[Task[None]]:
+        tasks = held.tasks(pieces)
+        for task in tasks:
             self._readers.submit(task)
+        return tasks

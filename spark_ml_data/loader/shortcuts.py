@@ -5,7 +5,7 @@ Neither way reports a fault. They leave the row to `PixelBatch.fill`, which give
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,23 @@ THUMBNAIL_PIXELS = 128 * 128
 Places = Sequence[tuple[HeldRows, int]]
 
 
+class Queued(NamedTuple):
+    """Rows that the compiled decoder is filling."""
+
+    decoding: Any
+    owners: list[int]
+    """The row of each of its jobs."""
+    present: dict[int, list[bool]]
+
+    def wait(self) -> tuple[dict[int, list[bool]], float]:
+        """For each row that was filled, which leaves are present. And the seconds of decoding."""
+        done, seconds = self.decoding.wait()
+        if all(done):
+            return self.present, seconds
+        declined = {row for row, is_done in zip(self.owners, done, strict=True) if not is_done}
+        return {row: present for row, present in self.present.items() if row not in declined}, seconds
+
+
 class Shortcuts:
     def __init__(self, layout: Layout, options: LoaderOptions) -> None:
         self._leaves, self._crop = layout.pixels, options.crop
@@ -30,6 +47,8 @@ class Shortcuts:
         is_plain = not (options.resize or options.cache == "device" or layout.moved_boxes)
         is_plain = is_plain and bool(self._leaves) and not any(leaf.checksums for leaf in self._leaves)
         self._decoder = crops.decoder() if is_plain and None not in self._types else None
+        self.takes_batches = self._decoder is not None and not options.transform
+        """Whether to queue whole batches. It ends once most of a batch is left over, as with JPEG."""
         self._has_thumbnails = is_plain and not (options.crop or options.transform) and _are_thumbnails(self._leaves)
 
     def thumbnails(self, places: Places, values: dict[str, Any], rows: range) -> bool:
@@ -44,17 +63,18 @@ class Shortcuts:
         values[leaf.key][rows.start : rows.stop] = decoded if self._interleaved[0] else decoded.transpose(0, 3, 1, 2)
         return True
 
-    def packed(
+    def queue(
         self,
         places: Places,
         values: dict[str, Any],
         rows: range,
         words: list[list[int]] | None,
         empty: Callable[[Leaf, tuple[int, ...]], np.ndarray],
-    ) -> dict[int, list[bool]]:
-        """Fills the rows whose cells are all tiles, masks or null. For each, returns which leaves are present."""
+        threads: int,
+    ) -> Queued | None:
+        """Begins the rows whose cells are all tiles, masks or null. With no threads, waiting does the work."""
         if self._decoder is None:
-            return {}
+            return None
         size_of, crop, jobs, owners, filled = self._decoder.size, self._crop, [], [], {}
         keys = [leaf.key for leaf in self._leaves]
         each = list(zip(self._leaves, map(values.__getitem__, keys), self._interleaved, self._types, strict=True))
@@ -74,10 +94,7 @@ class Shortcuts:
                     jobs.append((cell, out.transpose(2, 0, 1) if is_interleaved else out, top, left, type_and_null))
                     owners.append(row)
             filled[row] = [cell is not None for cell in cells]
-        if jobs and not all(done := self._decoder.fill(jobs)):
-            declined = {row for row, is_done in zip(owners, done, strict=True) if not is_done}
-            return {row: present for row, present in filled.items() if row not in declined}
-        return filled
+        return Queued(self._decoder.start(jobs, threads), owners, filled) if filled else None
 
 
 def _are_thumbnails(leaves: Sequence[Leaf]) -> bool:

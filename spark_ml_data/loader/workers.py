@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 0.25
 JOIN_SECONDS = 1.0
+# Python misses a Ctrl-C that comes just before a wait, until that wait ends.
+WAKE_SECONDS = 0.5
 
 
 class Task(Generic[T]):
@@ -27,12 +29,9 @@ class Task(Generic[T]):
         self._error: BaseException | None = None
         # Not kept as an error, whose traceback would hold on to the rows until a garbage collection.
         self._cancelled = False
+        self.done = False
         self._running = threading.Lock()
         self._running.acquire()
-
-    @property
-    def done(self) -> bool:
-        return not self._running.locked()
 
     def run(self) -> None:
         """Runs the call, unless another thread has begun it."""
@@ -46,19 +45,21 @@ class Task(Generic[T]):
             self._cancelled = True
         except BaseException as error:
             self._error = error
+        self.done = True
         self._running.release()
 
-    def cancel(self) -> None:
-        """Drops the call, unless it has begun."""
+    def cancel(self, error: BaseException | None = None) -> None:
+        """Drops the call, unless it has begun. `wait` then raises `error`, or CancelledError."""
         with contextlib.suppress(IndexError):
             self._unclaimed.pop()
-            self._cancelled = True
+            self._cancelled, self._error, self.done = error is None, error, True
             self._running.release()
 
     def wait(self) -> T:
         """The result, once some other thread has run the call."""
-        with self._running:
-            pass
+        while not self.done:
+            if self._running.acquire(timeout=WAKE_SECONDS):
+                self._running.release()
         if self._cancelled:
             raise CancelledError
         if self._error is not None:

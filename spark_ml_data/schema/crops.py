@@ -37,7 +37,7 @@ def decoder() -> ModuleType | None:
 
 
 def type_and_null(field: Field, dtype: np.dtype) -> tuple[int, int] | None:
-    """What `_crops.fill` must know of a field whose batches have this dtype. None if no cell is stored so."""
+    """What `_crops.start` must know of a field whose batches have this dtype. None if no cell is stored so."""
     if dtype.char not in STORED_TYPES[field.kind]:
         return None
     return container.DTYPES.index(dtype), int.from_bytes(dtype.type(null_value(field)).tobytes(), "little")

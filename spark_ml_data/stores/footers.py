@@ -17,7 +17,9 @@ from spark_ml_data.stores.locations import Location, locate
 from spark_ml_data.stores.mapping import can_map
 
 try:
-    from spark_ml_data.stores._pages import read_columns
+    from spark_ml_data.stores import _pages
+
+    read_columns = _pages.read_columns
 except ImportError:  # installed with no C compiler
     read_columns = None  # type: ignore[assignment]
 

@@ -93,6 +93,9 @@ def test_a_trainer_stopped_in_a_stuck_transform_exits_and_leaves_nothing(helper,
     ) as trainer:
         worker = int(trainer.stdout.readline())
         trainer.send_signal(sent)
-        assert trainer.wait(30) == -sent
+        try:
+            assert trainer.wait(30) == -sent
+        finally:
+            trainer.kill()
     assert eventually(lambda: gone(worker))
     assert set(Path("/dev/shm").glob("*")) <= shared_before

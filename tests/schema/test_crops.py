@@ -1,11 +1,15 @@
+import os
+import signal
+
 import numpy as np
+import psutil
 import pytest
 
 from spark_ml_data.schema import container, crops
 from spark_ml_data.schema.cells import CellError, null_value, open_cell
 from spark_ml_data.schema.fields import Field, Kind
 from tests.conftest import lacking
-from tests.loader.tables import assert_same, stereo
+from tests.loader.tables import assert_same, eventually, loader_threads, stereo
 
 FIELDS = [
     *(
@@ -34,7 +38,7 @@ def random_cell(rng, field):
 
 
 def fill(decoder, cell, out, top, left, field):
-    [done] = decoder.fill([(cell, out, top, left, crops.type_and_null(field, out.dtype))])
+    [done], _ = decoder.start([(cell, out, top, left, crops.type_and_null(field, out.dtype))], 0).wait()
     return done
 
 
@@ -91,10 +95,57 @@ def test_batches_are_the_same_with_no_compiled_decoder(decoder, monkeypatch, cro
     def epoch():
         return list(stereo().dataloader(5, crop=crop, framework="numpy", **options))
 
-    done, compiled = [], decoder.fill
-    monkeypatch.setattr(decoder, "fill", lambda jobs: done.extend(found := compiled(jobs)) or found)
+    started, start = [], decoder.start
+    monkeypatch.setattr(decoder, "start", lambda *arguments: started.append(found := start(*arguments)) or found)
     with_decoder = epoch()
-    assert len(done) >= 32
-    assert all(done)
+    assert sum(sum(decoding.wait()[0]) for decoding in started) >= 32
     monkeypatch.setattr(crops, "decoder", lambda: None)
     assert_same(with_decoder, epoch())
+
+
+def many_jobs(count):
+    pixels = np.arange(3 * 200 * 300).astype(np.uint8).reshape(3, 200, 300)
+    cell, out = container.pack_pixels(pixels), np.zeros((count, 3, 200, 300), np.uint8)
+    return pixels, out, [(cell, row, 0, 0, (0, 0)) for row in out]
+
+
+def test_threads_do_each_job_of_several_decodings_and_then_leave(decoder):
+    assert eventually(lambda: not loader_threads())
+    before = psutil.Process().num_threads()
+    pixels, out, jobs = many_jobs(60)
+    started = [decoder.start(jobs[first : first + 20], threads) for first, threads in ((0, 4), (20, 1), (40, 3))]
+    assert [decoding.wait()[0] for decoding in reversed(started)] == [[True] * 20] * 3
+    assert (out == pixels).all()
+    assert eventually(lambda: psutil.Process().num_threads() <= before)
+
+
+def test_a_cancelled_decoding_reports_exactly_the_jobs_that_were_done(decoder):
+    for threads in (0, 1, 3):
+        pixels, out, jobs = many_jobs(100)
+        decoding = decoder.start(jobs, threads)
+        decoding.cancel()
+        done, _ = decoding.wait()
+        assert done == (out == pixels).all(axis=(1, 2, 3)).tolist()
+        assert threads or not any(done)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_neither_waits_for_its_parents_jobs_nor_lacks_threads(decoder):
+    pixels, out, jobs = many_jobs(300)
+    inherited = decoder.start(jobs, 2)
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+        del inherited
+        os._exit(not (all(decoder.start(jobs, 2).wait()[0]) and (out == pixels).all()))
+    assert all(inherited.wait()[0])
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("prefetch", [None, 0, 1, 4, 9])
+def test_batches_that_are_begun_together_come_in_order_up_to_a_damaged_row(prefetch):
+    options = {"crop": (16, 24), "framework": "numpy", "shuffle": False}
+    seen = []
+    with pytest.raises(ValueError, match="cannot be decoded"):
+        seen.extend(stereo(64, damaged=[50]).dataloader(2, prefetch=prefetch, **options))
+    assert_same(seen, list(stereo(64).dataloader(2, prefetch=0, threads=1, **options))[:25])

@@ -1,0 +1,230 @@
+/* Checks a cell, and decodes a region of it straight into a batch. docs/cells.md has the format.
+ *
+ * This is only a shortcut: a cell that is damaged, or that needs any conversion, is declined, and cells.py then reads
+ * it or says what is wrong. */
+
+#include "_crops.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "cells are little-endian"
+#endif
+
+enum { RAW, ZSTD, TILES };
+enum { HEADER = 28, HASHED_FROM = 12, CHUNK_HEADER = 32, MAX_TILE_SIDE = 256, MAX_SIDE = 65535, MAX_PIXELS = 1 << 27 };
+enum { KEPT_SCRATCH = 32 << 20 };
+
+struct Library library;
+
+typedef struct {
+    void *context;
+    uint8_t *bytes;
+    size_t size;
+} Scratch;
+
+static pthread_key_t scratch_key;
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+static size_t half_word(const uint8_t *at) { return at[0] | (size_t)at[1] << 8; }
+static size_t word(const uint8_t *at) { return half_word(at) | half_word(at + 2) << 16; }
+
+static void free_scratch(void *own) {
+    Scratch *scratch = own;
+    library.free_context(scratch->context);
+    free(scratch->bytes);
+    free(scratch);
+}
+
+bool prepare_decoding(void) { return !pthread_key_create(&scratch_key, free_scratch); }
+
+static Scratch *thread_scratch(void) {
+    Scratch *scratch = pthread_getspecific(scratch_key);
+    if (scratch || !(scratch = calloc(1, sizeof *scratch))) return scratch;
+    if ((scratch->context = library.new_context()) && !pthread_setspecific(scratch_key, scratch)) return scratch;
+    free_scratch(scratch);
+    return NULL;
+}
+
+static bool reserve(Scratch *scratch, size_t size) {
+    if (scratch->size < size || scratch->size > larger(size, KEPT_SCRATCH)) {
+        free(scratch->bytes);
+        scratch->bytes = malloc(size);
+        scratch->size = scratch->bytes ? size : 0;
+    }
+    return scratch->bytes;
+}
+
+bool parse(const uint8_t *cell, size_t length, Header *h) {
+    if (length < HEADER || memcmp(cell, "SMDc", 4) || cell[12] != 1) return false;
+    *h = (Header){cell[13], cell[14], cell[15], word(cell + 16), word(cell + 20), half_word(cell + 24),
+                  half_word(cell + 26), 0};
+    h->itemsize = h->type < 2 ? h->type + 1 : 4;
+    return h->layout <= TILES && h->type < 4 && h->channels - 1 < (h->type < 2 ? 4 : 1) && h->height - 1 < MAX_SIDE &&
+           h->width - 1 < MAX_SIDE && h->height * h->width <= MAX_PIXELS &&
+           (h->layout != TILES || (h->tile_height - 1 < MAX_TILE_SIDE && h->tile_width - 1 < MAX_TILE_SIDE));
+}
+
+/* Writing into `out`. Rows and columns count from its corner. */
+
+static char *place(const Job *job, size_t channel, size_t row, size_t column) {
+    return (char *)job->out.buf + (Py_ssize_t)channel * job->channel_step + (Py_ssize_t)row * job->row_step +
+           (Py_ssize_t)column * job->column_step;
+}
+
+static void scatter(char *to, Py_ssize_t step, const uint8_t *from, size_t stride, size_t count, size_t itemsize) {
+    if (itemsize == 1) for (; count--; to += step, from += stride) memcpy(to, from, 1);
+    else if (itemsize == 2) for (; count--; to += step, from += stride) memcpy(to, from, 2);
+    else for (; count--; to += step, from += stride) memcpy(to, from, 4);
+}
+
+/* One line of each channel. A grey cell has `between` 0, and so is repeated. */
+static void put(const Job *job, size_t row, size_t column, const uint8_t *line, size_t between, size_t count) {
+    size_t itemsize = job->out.itemsize;
+    for (size_t channel = 0; channel < job->channels; channel++, line += between) {
+        char *to = place(job, channel, row, column);
+        if (job->column_step == job->out.itemsize) memcpy(to, line, count * itemsize);
+        else scatter(to, job->column_step, line, itemsize, count, itemsize);
+    }
+}
+
+/* Makes all null but the first `height` x `width`. */
+static void pad(const Job *job, size_t height, size_t width) {
+    size_t itemsize = job->out.itemsize;
+    for (size_t channel = 0; channel < job->channels; channel++) {
+        for (size_t row = width < job->width ? 0 : height; row < job->height; row++) {
+            size_t first = row < height ? width : 0, count = job->width - first;
+            char *to = place(job, channel, row, first);
+            if (itemsize == 1 && job->column_step == 1) memset(to, job->null, count);
+            else if (itemsize == 4 && job->column_step == 4) for (; count--; to += 4) memcpy(to, &job->null, 4);
+            else scatter(to, job->column_step, (const uint8_t *)&job->null, 0, count, itemsize);
+        }
+    }
+}
+
+/* Tiles. */
+
+typedef uint8_t Bytes __attribute__((vector_size(16)));
+typedef uint64_t Words __attribute__((vector_size(16)));
+#ifdef __clang__
+#define PICK(bytes, ...) __builtin_shufflevector(bytes, (Bytes){0}, __VA_ARGS__)
+#else
+#define PICK(bytes, ...) __builtin_shuffle(bytes, (Bytes){0}, (Bytes){__VA_ARGS__})
+#endif
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx2", "default")))
+#else
+#define FOR_EACH_PROCESSOR
+#endif
+
+/* sums[i] = deltas[0] + ... + deltas[i], for i in [start, stop). The two may be the same memory. */
+FOR_EACH_PROCESSOR static void running_sum(const uint8_t *deltas, uint8_t *sums, size_t start, size_t stop) {
+    uint8_t sum = 0;
+    size_t at = 0;
+    for (; at < start; at++) sum += deltas[at];
+    Bytes before = (Bytes){0} + sum, own;
+    for (; at + 16 <= stop; at += 16) {
+        memcpy(&own, deltas + at, 16);
+        own += (Bytes)((Words)own << 8);
+        own += (Bytes)((Words)own << 16);
+        own += (Bytes)((Words)own << 32);
+        own += PICK(own, 16, 16, 16, 16, 16, 16, 16, 16, 7, 7, 7, 7, 7, 7, 7, 7);
+        Bytes whole = own + before;
+        memcpy(sums + at, &whole, 16);
+        before += PICK(own, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15, 15);
+    }
+    for (sum = before[0]; at < stop; at++) sums[at] = sum += deltas[at];
+}
+
+/* `count` values of 2 or 4 bytes, from planes that lie `apart`. */
+FOR_EACH_PROCESSOR static void weave(const uint8_t *restrict planes, size_t apart, uint8_t *restrict values,
+                                     size_t count, size_t itemsize) {
+    if (itemsize == 2) {
+        for (size_t at = 0; at < count; at++)
+            for (size_t byte = 0; byte < 2; byte++) values[2 * at + byte] = planes[byte * apart + at];
+    } else {
+        for (size_t at = 0; at < count; at++)
+            for (size_t byte = 0; byte < 4; byte++) values[4 * at + byte] = planes[byte * apart + at];
+    }
+}
+
+static bool is_our_chunk(const uint8_t *body, size_t length, const Header *h, size_t tiles, size_t tile_bytes) {
+    if (length < CHUNK_HEADER + 4 * tiles) return false;
+    uint8_t k = h->itemsize, is_zstd = body[2] == 0x85;
+    uint8_t start[4] = {5, 1, is_zstd ? 0x85 : 0x25, k};
+    uint8_t end[16] = {k > 1, 35, 0, 0, 0, 0, is_zstd ? 5 : 1, 0, 0, k};
+    return !memcmp(body, start, 4) && word(body + 4) == tiles * tile_bytes && word(body + 8) == tile_bytes &&
+           word(body + 12) == length && !memcmp(body + 16, end, 16);
+}
+
+/* Values [start, stop) of the tile at `at`, as a plane of n bytes for each byte of a value. */
+static bool unpack_tile(Scratch *scratch, const uint8_t *body, size_t length, size_t at, size_t n, size_t itemsize,
+                        size_t start, size_t stop) {
+    for (uint8_t *plane = scratch->bytes; itemsize--; plane += n) {
+        if (at > length - 4) return false;
+        size_t stored = word(body + at);
+        const uint8_t *stream = body + (at += 4);
+        if (stored > length - at || stored > n) return false;
+        if (stored < n) {
+            size_t found = body[2] == 0x85 ? library.unzstd(scratch->context, plane, n, stream, stored)
+                                           : (size_t)library.unlz4(stream, plane, (int)stored, (int)n);
+            if (found != n) return false;
+        }
+        running_sum(stored < n ? plane : stream, plane, start, stop);
+        at += stored;
+    }
+    return true;
+}
+
+static bool read_tiles(const Job *job, const Header *h, Scratch *scratch, size_t bottom, size_t right) {
+    const uint8_t *body = (const uint8_t *)job->cell.buf + HEADER;
+    size_t length = job->cell.len - HEADER, top = job->top, left = job->left, k = h->itemsize;
+    size_t down = (h->height - 1) / h->tile_height + 1, across = (h->width - 1) / h->tile_width + 1;
+    size_t line = h->channels * h->tile_width, n = h->tile_height * line;
+    if (!is_our_chunk(body, length, h, down * across, n * k) || !reserve(scratch, 2 * n * k)) return false;
+    uint8_t *values = scratch->bytes + (k > 1 ? n * k : 0);
+    for (size_t strip = left / h->tile_width; strip * h->tile_width < right; strip++) {
+        size_t x = strip * h->tile_width, first = larger(left, x), last = smaller(right, x + h->tile_width);
+        for (size_t tile = top / h->tile_height; tile * h->tile_height < bottom; tile++) {
+            size_t y = tile * h->tile_height, row = larger(top, y), end = smaller(bottom, y + h->tile_height);
+            size_t start = (row - y) * line, stop = (end - y) * line;
+            size_t at = word(body + CHUNK_HEADER + 4 * (strip * down + tile));
+            if (!unpack_tile(scratch, body, length, at, n, k, start, stop)) return false;
+            if (k > 1) weave(scratch->bytes + start, n, values + start * k, stop - start, k);
+            for (; row < end; row++)
+                put(job, row - top, first - left, values + ((row - y) * line + first - x) * k,
+                    h->channels > 1 ? h->tile_width * k : 0, last - first);
+        }
+    }
+    return true;
+}
+
+static bool read_plain(const Job *job, const Header *h, Scratch *scratch, size_t bottom, size_t right) {
+    const uint8_t *values = (const uint8_t *)job->cell.buf + HEADER;
+    size_t length = job->cell.len - HEADER, plane = h->height * h->width * h->itemsize, nbytes = h->channels * plane;
+    if (h->layout == ZSTD) {
+        if (!reserve(scratch, nbytes)) return false;
+        length = library.unzstd(scratch->context, scratch->bytes, nbytes, values, length);
+        values = scratch->bytes;
+    }
+    if (length != nbytes) return false;
+    for (size_t row = job->top; row < bottom; row++)
+        put(job, row - job->top, 0, values + (row * h->width + job->left) * h->itemsize, h->channels > 1 ? plane : 0,
+            right - job->left);
+    return true;
+}
+
+bool run(const Job *job) {
+    if (!job->cell.obj) return pad(job, 0, 0), true;
+    const uint8_t *cell = job->cell.buf;
+    Scratch *scratch = thread_scratch();
+    Header h;
+    if (!scratch || !parse(cell, job->cell.len, &h)) return false;
+    if (h.type != (size_t)job->type || h.itemsize != (size_t)job->out.itemsize) return false;
+    if (h.channels != job->channels && !(h.channels == 1 && job->channels == 3)) return false;
+    if ((size_t)job->top >= h.height || (size_t)job->left >= h.width) return false;
+    uint64_t checksum = library.hash(cell + HASHED_FROM, job->cell.len - HASHED_FROM);
+    if (memcmp(&checksum, cell + 4, 8)) return false;
+    size_t bottom = smaller(h.height, job->top + job->height), right = smaller(h.width, job->left + job->width);
+    pad(job, bottom - job->top, right - job->left);
+    return (h.layout == TILES ? read_tiles : read_plain)(job, &h, scratch, bottom, right);
+}
