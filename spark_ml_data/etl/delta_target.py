@@ -24,7 +24,7 @@ from spark_ml_data.schema.fields import Field, Kind
 from spark_ml_data.stores.census import Census
 from spark_ml_data.stores.changes import make_folder
 from spark_ml_data.stores.delta import record_write
-from spark_ml_data.stores.delta_facts import Note, begin_write, latest_facts, note_of
+from spark_ml_data.stores.delta_facts import Note, begin_write, forget_facts, latest_facts, note_of
 from spark_ml_data.stores.delta_log import read_log
 from spark_ml_data.stores.listing import DELTA_FOLDER, OWN_FOLDER, entries, is_hidden, kind_of, name_some
 from spark_ml_data.stores.locations import Location
@@ -99,8 +99,9 @@ class DeltaTarget(Target):
                 writer = without_collations(rows).write.format("delta").options(**options)
                 writer.mode("error" if self._version is None else self._mode).save(self._location.spark_url)
         self._committed = self._own_commit()
+        was_skipped = self._committed is None and latest_version(self._location) != self._version
         # Delta makes no commit of no rows.
-        if self._committed is None and not (is_blind and rows.isEmpty()):
+        if was_skipped and not (is_blind and rows.isEmpty()):
             raise overtaken(self._location)
 
     def _labels(self, is_blind: bool) -> dict[str, str]:
@@ -166,6 +167,7 @@ class DeltaTarget(Target):
             )
         # Another tool takes no turn, so its commit can land on top of ours.
         if self._location.scheme == "s3" and self._own_commit() != version:
+            forget_facts(self._location, version)
             raise overtaken(self._location)
 
     def complete_earlier_write(self) -> None:

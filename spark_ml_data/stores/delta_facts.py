@@ -107,6 +107,10 @@ def save_facts(location: Location, log: DeltaLog, facts: Facts) -> None:
     replace_file(location / OWN_FOLDER, f"facts-{log.version}.json", json.dumps(stored, indent=1).encode())
 
 
+def forget_facts(location: Location, version: int) -> None:
+    remove_file(location / OWN_FOLDER / f"facts-{version}.json")
+
+
 def save_index(location: Location, version: int, index: Index) -> None:
     replace_file(location / OWN_FOLDER, f"index-{version}.zip", Manifest(number=version, index=index).to_bytes())
 
