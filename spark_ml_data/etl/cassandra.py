@@ -126,7 +126,7 @@ def _write_frame(
         except Exception as error:
             raise OSError(
                 f"the new rows could not be copied to {write.name}: {error} All of them are in {first.name}, which "
-                "open_cassandra can read until this write is run again."
+                "open_cassandra reads in its place until this write is run again."
             ) from None
     if write.mode == "overwrite":
         write.drop_staging()

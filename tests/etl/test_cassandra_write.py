@@ -6,7 +6,6 @@ import decimal
 import io
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -186,8 +185,8 @@ def test_a_failed_overwrite_keeps_the_old_rows_or_all_the_new_ones(classic, cass
         frame = classic.createDataFrame([(id_, value) for id_ in ids], ["id", "value"]).coalesce(1)
         return smd.write_cassandra(frame, table, mode="overwrite", **cassandra.plain)
 
-    def held(name=table):
-        return [(row["id"], row["value"]) for row in rows_of(smd.open_cassandra(name, **cassandra.plain))]
+    def held():
+        return [(row["id"], row["value"]) for row in rows_of(smd.open_cassandra(table, **cassandra.plain))]
 
     def tables():
         names = session.execute(f"SELECT table_name FROM system_schema.tables WHERE keyspace_name = '{KEYSPACE}'")
@@ -205,9 +204,14 @@ def test_a_failed_overwrite_keeps_the_old_rows_or_all_the_new_ones(classic, cass
 
     with monkeypatch.context() as patch:
         patch.setattr(writer, "_copy_task", cut_short)
-        with pytest.raises(OSError, match="could not be copied") as raised:
+        with pytest.raises(OSError, match="could not be copied"):
             overwrite([2, 3], "text")
-    assert held(re.search(r"All of them are in (\S+),", str(raised.value))[1]) == [(2, "text"), (3, "text")]
+    for _ in ("the new tables are empty", "the old ones are dropped, and no new ones made"):
+        with pytest.warns(UserWarning, match="has not finished, so its rows come from"):
+            assert held() == [(2, "text"), (3, "text")]
+        with pytest.raises(FileExistsError, match=r"an overwrite of .* has not finished"):
+            smd.write_cassandra(classic.range(1), table, mode="append", **cassandra.plain)
+        session.execute(f"DROP TABLE IF EXISTS {table}")
     overwrite([2, 3], "text")
     assert held() == [(2, "text"), (3, "text")]
     assert tables() == {table, f"{table}_metadata"}

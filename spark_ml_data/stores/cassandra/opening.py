@@ -1,6 +1,7 @@
 """From a table's name to a store."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,8 @@ from spark_ml_data.stores.cassandra import listing
 from spark_ml_data.stores.cassandra.listing import KEYS
 from spark_ml_data.stores.cassandra.settings import parse_settings
 from spark_ml_data.stores.cassandra.store import CassandraStore
-from spark_ml_data.stores.cassandra.tables import Name, Table, find_table, parse_name
+from spark_ml_data.stores.cassandra.tables import Name, Table, find_table, parse_name, resolved
+from spark_ml_data.stores.cassandra.write import stand_in
 from spark_ml_data.stores.classes import named, with_same_names
 from spark_ml_data.stores.locations import locate
 from spark_ml_data.stores.survey import surveyed
@@ -53,6 +55,13 @@ def open_cassandra_store(
         raise ValueError("ids and id_file are both given, and each says which rows to read. Leave one out.")
     client = Client(parse_settings(hosts, connection))
     try:
+        if staging := stand_in(client, resolved(client, name)):
+            warnings.warn(
+                f"an overwrite of {name} has not finished, so its rows come from {staging}, which is dropped once it "
+                "has. If it was cut short, run it again.",
+                stacklevel=3,
+            )
+            name, metadata = staging, None
         data, listed = _listed(client, find_table(client, name, id_column), metadata, ids, id_file)
         return _store(client, data, listed, declared, source_column)
     except BaseException:

@@ -38,6 +38,10 @@ class CassandraWrite:
             raise FileExistsError(f"{name} exists, and write_cassandra did not make it. Choose another table.")
         if old and old.writes and mode == "error":
             raise FileExistsError(f"{name} already holds rows. Use mode='overwrite' or 'append', or another table.")
+        if mode != "overwrite" and (staging := stand_in(client, name)):
+            raise FileExistsError(
+                f"an overwrite of {name} has not finished, and its rows are in {staging}. Wait for it, or run it again."
+            )
         self.existing = old if old and old.writes and mode == "append" else None
         self._metadata = metadata or Name(name.keyspace, old.metadata_table if old else _metadata_name(name.table))
         if self._metadata.keyspace != name.keyspace or self._metadata == name:
@@ -215,6 +219,15 @@ class CassandraWrite:
                 if rows and (size := re.fullmatch(r"(\d+)([KMG])iB", rows[0][0] or "")):
                     limits.append(int(size[1]) << 10 * " KMG".index(size[2]))
         return min(limits, default=_DEFAULT_LIMIT)
+
+
+def stand_in(client: Client, name: Name) -> Name | None:
+    """The staging table, from when an overwrite has dropped the old rows until it has copied all the new ones."""
+    found = identity_and_record(client, name)
+    if found and (found[1] is None or found[1].writes):
+        return None
+    staged = identity_and_record(client, _staging_name(name))
+    return _staging_name(name) if staged and staged[1] and staged[1].writes else None
 
 
 def _metadata_name(table: str) -> str:
