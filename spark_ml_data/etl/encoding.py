@@ -15,7 +15,7 @@ from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.tasks import REPORT, ROWS_PER_BATCH, Batches, Item, rows_of
 from spark_ml_data.schema.arrays import to_arrow
 from spark_ml_data.schema.cells import checksum
-from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Kind, checksum_column
+from spark_ml_data.schema.fields import PIXEL_KINDS, Kind, checksum_column
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.reading import read_sample, row_values
 from spark_ml_data.sources.table_reading import BlockReader
@@ -43,14 +43,14 @@ def encode_samples(config: Config, skip: bool, listed: int | None, batches: Batc
 def write_samples(
     config: Config, skip: bool, listed: int, parts: Parts, look_up: Callable[[Batches], Batches], batches: Batches
 ) -> Iterator[pa.RecordBatch]:
-    """Writes the SAMPLES that `look_up` makes of the task's input as one file, and gives only the REPORT."""
-    tally, task = Tally(), TaskContext.get()
+    """Writes the SAMPLES that `look_up` makes of the task's input as one file, and gives the REPORT and its name."""
+    tally, task, name = Tally(), TaskContext.get(), ""
     assert task
     with reported():
         blocks = _encoded(config, skip, listed, parts.schema, parts.block_bytes, tally, look_up(batches))
         if (first := next(blocks, None)) is not None:
-            parts.write(task.partitionId(), itertools.chain([first], blocks))
-    yield pa.record_batch({REPORT: [tally.to_json()]})
+            name = parts.write(task.partitionId(), itertools.chain([first], blocks))
+    yield pa.record_batch({REPORT: [tally.to_json()], "file": [name]})
 
 
 def _encoded(
@@ -117,7 +117,7 @@ def _batch(config: Config, schema: pa.Schema, rows: Sequence[Row], ready: Mappin
         elif field.kind in PIXEL_KINDS:
             cells = [row[name].cell if name in row else None for row in rows]
             columns[name] = pa.array(cells, pa.binary())
-            if field.codec != Codec.TILES:
+            if field.codec.is_file:
                 columns[checksum_column(name)] = pa.array([cell and checksum(cell) for cell in cells], pa.int64())
     for column in schema:
         if column.name not in columns:

@@ -1,7 +1,7 @@
 """What executors run on a DataFrame's images and labels: make cells of them, and note their sizes."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +11,8 @@ from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.tasks import REPORT
 from spark_ml_data.schema import container
 from spark_ml_data.schema.cells import checksum, probe
-from spark_ml_data.schema.fields import Codec, Field, checksum_column
-from spark_ml_data.sources.encodings import Encoded, Encoding, encode_file
+from spark_ml_data.schema.fields import Field, checksum_column
+from spark_ml_data.sources.encodings import Encoded, Encoding, encode_cell, encode_file, encode_pixels
 from spark_ml_data.stores.spark_structs import image_as_npy
 
 _FAILURES_BEFORE_ANY_SUCCESS = 8
@@ -72,8 +72,10 @@ def _cell(plan: Recoding, name: str, value: Any, label: Any, tally: Tally, sourc
         if isinstance(value, dict):
             data, label = value["data"] or b"", value["origin"] or label
             encoded = _from_spark_image(value, field)
-        elif name in plan.ready or data.startswith(container.MAGIC):
+        elif name in plan.ready or container.suits(data, field.codec):
             encoded = Encoded(data, *probe(data, field))
+        elif data.startswith(container.MAGIC):
+            encoded = encode_cell(data, field, field, Encoding())
         else:
             encoded = encode_file(data, field, Encoding())
     except ValueError as error:
@@ -91,6 +93,4 @@ def _from_spark_image(image: dict[str, Any], field: Field) -> Encoded:
     file = image_as_npy(image["data"] or b"", image["height"], image["width"], image["nChannels"])
     if not file:
         raise ValueError("Spark could not decode this image. Read with the option dropInvalid to leave it out.")
-    # Spark has discarded the original file, and PNG is the plain format that loses nothing.
-    codec = Codec.PNG if field.codec is Codec.ORIGINAL else field.codec
-    return encode_file(file, replace(field, codec=codec), Encoding())
+    return encode_pixels(file, field, Encoding())

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from spark_ml_data.loader.layout import Leaf
-from spark_ml_data.loader.resizing import resized
+from spark_ml_data.loader.resizing import resize_into
 from spark_ml_data.loader.target import Array
-from spark_ml_data.schema.cells import null_value
+from spark_ml_data.schema.cells import Cell, null_value
 from spark_ml_data.schema.fields import Kind
 
 Size = tuple[int, int]
@@ -36,13 +36,12 @@ def planar_shape(leaf: Leaf, size: tuple[int, ...]) -> tuple[int, ...]:
     return (leaf.field.channels, *size) if leaf.field and leaf.is_image else size
 
 
-def decoded(frame: Frame, leaf: Leaf, size: Size | None) -> np.ndarray:
+def decoded(frame: Cell, leaf: Leaf, size: Size | None) -> np.ndarray:
     """The whole frame, resized if a size is given."""
     if size and size != frame.size and leaf.field and leaf.is_image and leaf.dtype == np.uint8:
-        # Interleaved, as a JPEG decodes and as resizing is fastest.
-        interleaved = np.empty((*frame.size, leaf.field.channels), np.uint8)
-        frame.read_into(interleaved.transpose(2, 0, 1), 0, 0)
-        return np.ascontiguousarray(resized(interleaved, size).transpose(2, 0, 1))
+        resized = np.empty(planar_shape(leaf, size), np.uint8)
+        resize_into(frame.interleaved(), resized)
+        return resized
     pixels = np.empty(planar_shape(leaf, frame.size), leaf.dtype)
     frame.read_into(pixels, 0, 0)
     if size is None or size == frame.size:

@@ -51,7 +51,7 @@ class HeldRows:
         self.load_seconds = 0.0
         self._frames: dict[int, Task] = {}
         self._undecoded = np.diff(self.offsets)
-        self._arrays: dict[str, Array] = {}
+        self.arrays: dict[str, Array] = {}
         self._apart: dict[str, dict[int, np.ndarray]] = {
             leaf.key: {} for leaf in holder.layout.leaves if holder.memory.on_host and _is_large(leaf)
         }
@@ -129,10 +129,12 @@ class HeldRows:
 
         return self._frames.setdefault(position, Task(decode_and_release)).result()
 
-    def take(self, positions: np.ndarray) -> Stored:
+    def take(self, positions: np.ndarray, matrices: list[str]) -> Stored:
+        """Of the matrices of scalars, only those named."""
         memory = self._holder.memory
         rows = memory.adopt(positions)
-        taken = {name: memory.take(array, rows) for name, array in self._arrays.items()}
+        names = [*matrices, *(name for name in self.arrays if name not in self._holder.matrices)]
+        taken = {name: memory.take(self.arrays[name], rows) for name in names}
         for key, pieces in self._apart.items():
             at = self.piece_of(positions)
             found = [pieces[piece][row] for piece, row in zip(at, positions - self.offsets[at], strict=True)]
@@ -180,12 +182,11 @@ class HeldRows:
     def _fill(self, table: pa.Table, piece: int, leaves: list[Leaf]) -> dict[str, pa.Array]:
         """Puts the numbers in place, and returns the rest."""
         memory, rows = self._holder.memory, slice(*self._offsets[piece : piece + 2])
-        arrow, scalars = {}, {}
+        guards = filter(None, (leaf.checksums for leaf in self._holder.layout.leaves))
+        arrow, scalars = {name: values.whole(table.column(name)) for name in guards}, {}
         for leaf in leaves:
             if blobs := self.blobs.get(leaf.key) or self.cells.get(leaf.key):
                 blobs.put(rows.start, values.binary_column(table, leaf))
-                if leaf.checksums:
-                    arrow[leaf.checksums] = values.whole(table.column(leaf.checksums))
                 continue
             array = values.leaf_array(table, leaf)
             if leaf.key in self.texts:
@@ -196,13 +197,13 @@ class HeldRows:
             elif leaf.key in self._apart:
                 self._apart[leaf.key][piece] = values.tensor(array, leaf)
             elif leaf.form is Form.TENSOR:
-                self._arrays[leaf.key][rows] = memory.adopt(values.tensor(array, leaf))
+                self.arrays[leaf.key][rows] = memory.adopt(values.tensor(array, leaf))
             else:
                 arrow[leaf.key] = array
             if leaf.nullable and leaf.key not in arrow:
                 scalars[leaf.present_key] = values.presence(array)
         for name, (dtype, keys) in self._holder.matrices.items():
-            matrix = self._arrays[name][rows]
+            matrix = self.arrays[name][rows]
             staged = matrix if memory.on_host else np.empty(matrix.shape, dtype)
             _interleave([scalars[key] for key in keys], staged)
             if staged is not matrix:
@@ -219,7 +220,7 @@ class HeldRows:
                 for leaf in self._holder.layout.leaves:
                     if leaf.form is Form.TENSOR and leaf.key not in self._apart:
                         arrays[leaf.key] = empty((rows, *(leaf.shape or ())), np.dtype(leaf.dtype))
-                self._arrays = arrays
+                self.arrays = arrays
                 self.cells = {leaf.key: Blobs(rows) for leaf in self._holder.layout.pixels}
                 self.blobs = {leaf.key: Blobs(rows) for leaf in self._holder.blobs}
                 self.texts = {leaf.key: [None] * rows for leaf in self._holder.texts}

@@ -12,7 +12,7 @@ import pyarrow as pa
 from spark_ml_data.loader.options import LoaderOptions
 from spark_ml_data.schema.arrays import is_list
 from spark_ml_data.schema.cells import pixel_dtype
-from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
+from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, checksum_column, field_of
 
 IS_PADDING = "is_padding"
 
@@ -72,7 +72,7 @@ class Layout:
         guards = {
             checksum_column(column.name): column.name
             for column in schema
-            if (field := field_of(column)) and field.kind in PIXEL_KINDS and field.codec is not Codec.TILES
+            if (field := field_of(column)) and field.kind in PIXEL_KINDS and field.codec.is_file
         }
         guarded = {name: guard for guard, name in guards.items() if guard in schema.names}
         leaves = [

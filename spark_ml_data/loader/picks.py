@@ -15,6 +15,11 @@ from spark_ml_data.loader.layout import Form
 from spark_ml_data.loader.workers import Task
 from spark_ml_data.order.steps import Step, Window
 
+try:
+    from spark_ml_data.loader import _gather
+except ImportError:  # installed with no C compiler
+    _gather = None  # type: ignore[assignment]
+
 
 class OpenWindow:
     """A window, and where its rows are held."""
@@ -136,11 +141,12 @@ class Gatherer:
 
     def joined(self, picks: Picks, steps: int) -> dict[str, Any]:
         """Entries that hold several steps of equal size, with each matrix of scalars as one flat entry."""
-        holder, batch = self._holder, {}
-        stored = self._take(picks) if self._matrices or self._tensors or holder.in_arrow else {}
-        for name, (_, keys) in self._matrices.items():
+        holder, batch = self._holder, self._in_one_pass(picks, steps)
+        matrices = [] if batch else list(self._matrices)
+        stored = self._take(picks, matrices) if matrices or self._tensors or holder.in_arrow else {}
+        for name in matrices:
             # [steps, rows, columns] to [steps, columns, rows]; reshaping that makes the copy.
-            batch[name] = stored[name].reshape(steps, -1, len(keys)).swapaxes(1, 2).reshape(-1)
+            batch[name] = stored[name].reshape(steps, -1, len(self.keys_in(name))).swapaxes(1, 2).reshape(-1)
         batch |= {leaf.key: stored[leaf.key] for leaf in self._tensors}
         for leaf in holder.in_arrow:
             batch[leaf.key] = values.python_list(stored[leaf.key], leaf)
@@ -156,8 +162,18 @@ class Gatherer:
                 batch[leaf.present_key] = np.array([value is not None for value in batch[leaf.key]], bool)
         return batch
 
-    def _take(self, picks: Picks) -> Stored:
-        parts = [held.take(positions) for held, positions in picks.groups()]
+    def _in_one_pass(self, picks: Picks, steps: int) -> dict[str, Any]:
+        """The matrices, where the compiled module can gather them."""
+        if _gather is None or len(picks.windows) > 1 or not self._memory.on_host:
+            return {}
+        batch = {}
+        for name, (dtype, keys) in self._matrices.items():
+            batch[name] = self._memory.empty((len(picks) * len(keys),), dtype)
+            _gather.by_column(picks.windows[0].held.arrays[name], picks.positions, len(picks) // steps, batch[name])
+        return batch
+
+    def _take(self, picks: Picks, matrices: list[str]) -> Stored:
+        parts = [held.take(positions, matrices) for held, positions in picks.groups()]
         if len(parts) == 1:
             return parts[0]
         back = picks.which.argsort(kind="stable").argsort()

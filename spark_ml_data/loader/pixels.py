@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spark_ml_data.loader import frames, labels
+from spark_ml_data.loader import frames, labels, photos
 from spark_ml_data.loader.frames import DecodedFrame, Frame, Size
 from spark_ml_data.loader.held import HeldRows
 from spark_ml_data.loader.holder import Holder
@@ -43,13 +43,20 @@ class PixelBatch:
         """Those of these rows that are not filled yet."""
         places = picks.places(slice(rows.start, rows.stop))
         if self.present.keys().isdisjoint(rows):
-            if self._shortcuts.thumbnails(places, self.values, rows):
-                self.present.update({row: [True] for row in rows})
-            elif queued := self.queue(places, rows, words, 0):
+            if photos.may_be_photos(self._holder.layout, self._options):
+                self._fill_photos(places, rows, words)
+            if self.present.keys().isdisjoint(rows) and (queued := self.queue(places, rows, words, 0)):
                 self.present.update(queued.wait()[0])
         for row, (held, position) in zip(rows, places, strict=True):
             if row not in self.present:
                 self._fill_row(picks, held, position, row, words[row] if words else None)
+
+    def _fill_photos(self, places: Places, rows: range, words: list[list[int]] | None) -> None:
+        [(key, column)] = self.values.items()
+        out, cells = column[rows.start : rows.stop], [held.cells[key].view(position) for held, position in places]
+        planar = out.transpose(0, 3, 1, 2) if self._channels_last else out
+        for index in photos.fill(cells, planar, self._options, [words[row] if words else None for row in rows]):
+            self.present[rows[index]] = [True]
 
     def _fill_row(self, picks: Picks, held: HeldRows, position: int, row: int, words: list[int] | None) -> None:
         try:
@@ -127,13 +134,14 @@ class PixelBatch:
             data, checksum = held.cells[leaf.key].view(position), held.checksum(leaf, position)
             assert leaf.field is not None
             try:
-                frame: Frame | None = None if data is None else open_cell(data, leaf.field, checksum)
-                if frame and whole:
-                    pixels = self._holder.memory.adopt(frames.decoded(frame, leaf, self._options.resize))
-                    frame = DecodedFrame(pixels, frame.size)
+                cell = None if data is None else open_cell(data, leaf.field, checksum)
+                if cell and whole:
+                    pixels = self._holder.memory.adopt(frames.decoded(cell, leaf, self._options.resize))
+                    found.append(DecodedFrame(pixels, cell.size))
+                else:
+                    found.append(cell)
             except CellError as error:
                 raise _in_field(leaf, error) from None
-            found.append(frame)
         return found
 
     def _empty(self, leaf: Leaf, size: tuple[int, ...], *rows: int) -> Array:

@@ -1,47 +1,48 @@
 """Bilinear resizing of 8-bit images, with antialiasing.
 
-torch's kernel is five times as fast as Pillow's. Batches must not depend on whether torch is there, so NumPy repeats
-its whole-number arithmetic exactly.
+The arithmetic is torch's for uint8, in whole numbers. So batches are the same with and without the compiled module.
 """
 
 import functools
-import sys
+from typing import NamedTuple
 
 import numpy as np
+
+try:
+    from spark_ml_data.loader import _resize
+except ImportError:  # installed with no C compiler
+    _resize = None  # type: ignore[assignment]
 
 _CHUNK_VALUES = 1 << 18
 
 
-def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """From [H, W, C] to [*size, C]."""
-    return with_torch(pixels, size) if "torch" in sys.modules and _torch_agrees() else with_numpy(pixels, size)
+class _Filter(NamedTuple):
+    taps: np.ndarray
+    """The inputs of each output."""
+    weights: np.ndarray
+    bits: int
+    """The weights are fractions of 2 ** bits."""
 
 
-def with_torch(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    import torch
-
-    image = torch.from_numpy(pixels[None]).permute(0, 3, 1, 2)
-    return torch.nn.functional.interpolate(image, size, mode="bilinear", antialias=True).numpy()[0].transpose(1, 2, 0)
-
-
-@functools.cache
-def _torch_agrees() -> bool:
-    """torch does not promise its rounding."""
-    pixels = np.random.default_rng(0).integers(0, 256, (37, 61, 3), np.uint8)
-    return all(np.array_equal(with_torch(pixels, size), with_numpy(pixels, size)) for size in ((16, 9), (50, 77)))
-
-
-def with_numpy(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def resize_into(pixels: np.ndarray, out: np.ndarray) -> None:
+    """From [H, W, C] to contiguous [C, h, w]."""
+    _, height, width = out.shape
+    if _resize is not None:
+        down, across = _filter(len(pixels), height), _filter(pixels.shape[1], width)
+        _resize.resize_into(np.ascontiguousarray(pixels), out, down, across)
+        return
     # Across, then down. A pass works on the first axis, where whole rows can be taken at once.
-    across = _resampled(pixels.transpose(1, 2, 0), size[1])  # [w, C, H]
-    return _resampled(across.transpose(2, 1, 0), size[0]).transpose(0, 2, 1)
+    narrow = _resampled(pixels.transpose(1, 2, 0), width)  # [w, C, H]
+    out[...] = _resampled(narrow.transpose(2, 1, 0), height).transpose(1, 0, 2)
 
 
 def _resampled(values: np.ndarray, length: int) -> np.ndarray:
     if length == len(values):
         return values
     rows = np.ascontiguousarray(values).reshape(len(values), -1)
-    taps, weights = _filter(len(values), length)
+    taps, whole, bits = _filter(len(values), length)
+    # Their sums are exact in any order.
+    weights = (whole / 2**bits).astype(np.float32 if bits <= 16 else np.float64)
     out = np.empty((length, rows.shape[1]), np.uint8)
     step = max(1, _CHUNK_VALUES // (taps.shape[1] * rows.shape[1]))
     for start in range(0, length, step):
@@ -53,15 +54,13 @@ def _resampled(values: np.ndarray, length: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=512)
-def _filter(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs of each output, and their weights: 15-bit fractions, whose sums are exact in any order."""
+def _filter(old: int, new: int) -> _Filter:
     scale = old / new
     support, centres = max(scale, 1), scale * (np.arange(new)[:, None] + 0.5)
     first = np.maximum((centres - support + 0.5).astype(int), 0)
     stop = np.minimum((centres + support + 0.5).astype(int), old)
-    taps = first + np.arange((stop - first).max())
+    taps = first + np.arange(((stop - first).max() + 1) // 2 * 2)
     weights = np.maximum(1 - abs((taps - centres + 0.5) * (1 / support)), 0) * (taps < stop)
     weights /= weights.cumsum(axis=1)[:, -1:]
     bits = next((bits for bits in range(22) if int(weights.max() * 2 ** (bits + 1) + 0.5) >= 1 << 15), 22)
-    exact = np.float32 if bits <= 16 else np.float64
-    return np.minimum(taps, old - 1), (np.floor(weights * 2**bits + 0.5) / 2**bits).astype(exact)
+    return _Filter(np.minimum(taps, old - 1).astype(np.int32), np.floor(weights * 2**bits + 0.5).astype(np.int16), bits)

@@ -1,9 +1,8 @@
-"""Filling rows of a batch with next to no Python, where their cells need no more than decoding and cropping.
+"""Filling rows of a batch through the compiled decoder, where their cells need no more than decoding and cropping.
 
-Neither way reports a fault. They leave the row to `PixelBatch.fill`, which gives the same pixels or names the cause.
+No fault is reported here. The row is left to `PixelBatch`, which gives the same pixels or names the cause.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +13,6 @@ from spark_ml_data.loader.held import HeldRows
 from spark_ml_data.loader.layout import Layout, Leaf
 from spark_ml_data.loader.options import LoaderOptions
 from spark_ml_data.schema import crops
-from spark_ml_data.schema.cells import read_whole_jpeg
-
-THUMBNAIL_PIXELS = 128 * 128
 
 Places = Sequence[tuple[HeldRows, int]]
 
@@ -49,19 +45,6 @@ class Shortcuts:
         self._decoder = crops.decoder() if is_plain and None not in self._types else None
         self.takes_batches = self._decoder is not None and not options.transform
         """Whether to queue whole batches. It ends once most of a batch is left over, as with JPEG."""
-        self._has_thumbnails = is_plain and not (options.crop or options.transform) and _are_thumbnails(self._leaves)
-
-    def thumbnails(self, places: Places, values: dict[str, Any], rows: range) -> bool:
-        """Fills these rows and returns True, if each is one small JPEG file, whole."""
-        if not self._has_thumbnails:
-            return False
-        [leaf] = self._leaves
-        assert leaf.shape is not None
-        decoded = np.empty((len(rows), *leaf.shape, frames.planar_shape(leaf, leaf.shape)[0]), np.uint8)
-        if not all(map(read_whole_jpeg, (held.cells[leaf.key].view(at) for held, at in places), decoded)):
-            return False
-        values[leaf.key][rows.start : rows.stop] = decoded if self._interleaved[0] else decoded.transpose(0, 3, 1, 2)
-        return True
 
     def queue(
         self,
@@ -95,9 +78,3 @@ class Shortcuts:
                     owners.append(row)
             filled[row] = [cell is not None for cell in cells]
         return Queued(self._decoder.start(jobs, threads), owners, filled) if filled else None
-
-
-def _are_thumbnails(leaves: Sequence[Leaf]) -> bool:
-    leaf, *others = leaves
-    is_small = leaf.shape is not None and math.prod(leaf.shape) <= THUMBNAIL_PIXELS
-    return not others and leaf.is_image and leaf.dtype == np.uint8 and is_small

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_ml_data.schema.cells import Cell, open_cell, pixel_dtype
-from spark_ml_data.schema.fields import PIXEL_KINDS, Codec, Field, Kind, checksum_column
+from spark_ml_data.schema.fields import PIXEL_KINDS, Field, Kind, checksum_column
 from spark_ml_data.stores.classes import Path, fields_in, values_at
 
 
@@ -53,7 +53,7 @@ def field_columns(schema: pa.Schema) -> list[FieldColumn]:
     found = []
     for path, column, field in fields_in(schema):
         guard = checksum_column(".".join(path))
-        is_guarded = field.kind in PIXEL_KINDS and field.codec is not Codec.TILES and guard in schema.names
+        is_guarded = field.kind in PIXEL_KINDS and field.codec.is_file and guard in schema.names
         found.append(FieldColumn(path, column, field, guard if is_guarded else None))
     return found
 

@@ -11,7 +11,16 @@ from spark_ml_data.schema.fields import Field, Kind
 from spark_ml_data.schema.limits import damaged
 from spark_ml_data.schema.pixels import field_pixels, file_values, fill, needed_dtype, null_value, pixel_dtype
 
-__all__ = ["Cell", "CellError", "checksum", "null_value", "open_cell", "pixel_dtype", "probe", "read_whole_jpeg"]
+__all__ = [
+    "Cell",
+    "CellError",
+    "checksum",
+    "colour_jpeg",
+    "null_value",
+    "open_cell",
+    "pixel_dtype",
+    "probe",
+]
 
 Buffer: TypeAlias = Any
 """bytes, a memoryview, a pyarrow.Buffer or any other contiguous buffer."""
@@ -44,6 +53,12 @@ class Cell:
                 fill(out, self._region(top, bottom, left, right), self._field)
             except ValueError as error:
                 raise CellError(str(error)) from error
+
+    def interleaved(self) -> np.ndarray:
+        """All of an image as uint8 [H, W, field.channels]."""
+        pixels = np.empty((*self.size, self._field.channels), np.uint8)
+        self.read_into(pixels.transpose(2, 0, 1), 0, 0)
+        return pixels
 
     def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
         raise NotImplementedError
@@ -100,7 +115,7 @@ class _FileCell(Cell):
 
 
 class _JpegCell(Cell):
-    """A JPEG file as an image. Small ones decode so fast that a second look at the header would show."""
+    """A JPEG file as an image."""
 
     __slots__ = ("_data", "_header")
 
@@ -108,16 +123,8 @@ class _JpegCell(Cell):
         self._data, self._field, self._header = data, field, jpeg.read_header(data)
         self.size = self._header[:2]
 
-    def read_into(self, out: np.ndarray, top: int, left: int) -> None:
-        try:
-            is_done = not (top or left) and jpeg.decode_into(self._data, self._header, out.transpose(1, 2, 0))
-        except ValueError as error:
-            raise CellError(str(error)) from error
-        if not is_done:
-            super().read_into(out, top, left)
-
     def _region(self, top: int, bottom: int, left: int, right: int) -> list[np.ndarray]:
-        return [jpeg.decode(self._data, self._header)[:, top:bottom, left:right]]
+        return [jpeg.decode(jpeg.down_to(self._data, self._header, bottom), self._header)[:, top:bottom, left:right]]
 
     def _stored_dtype(self) -> np.dtype:
         return np.dtype(np.uint8)
@@ -136,14 +143,22 @@ def open_cell(data: Buffer, field: Field, checksum: int | None = None) -> Cell:
         raise CellError(str(error)) from error
 
 
-def read_whole_jpeg(data: memoryview | None, out: np.ndarray) -> bool:
-    """Fills [H, W, 3] `out` and returns True, if the cell is a sound JPEG file of just that. `open_cell` tells more."""
-    if data is None or (view := data.cast("B"))[:3] != jpeg.MAGIC:
-        return False
+def colour_jpeg(cell: memoryview | None) -> tuple[memoryview, jpeg.Header] | None:
+    """The file in a sound cell, if that is an upright JPEG of three components. `open_cell` tells more."""
+    if cell is None:
+        return None
     try:
-        return jpeg.decode_into(view, jpeg.read_header(view), out)
+        shape = None
+        if cell[:4] == container.MAGIC and container.claims_jpeg(cell):
+            (_, dtype, shape, _), cell = container.unpack(cell)
+            if dtype != np.uint8:
+                return None
+        if cell[:3] != jpeg.MAGIC:
+            return None
+        header = jpeg.read_header(cell)
     except ValueError:
-        return False
+        return None
+    return (cell, header) if header[2:4] == (3, 1) and shape in (None, (3, *header[:2])) else None
 
 
 def probe(data: Buffer, field: Field) -> tuple[tuple[int, int], str]:

@@ -1,4 +1,4 @@
-"""Cells of the `tiles` codec: a checksummed header, then one of four layouts. docs/cells.md has the format."""
+"""Cells of the `tiles` and `raw` codecs: a checksummed header, then one of four layouts. See docs/cells.md."""
 
 import functools
 import struct
@@ -10,6 +10,7 @@ import xxhash
 import zstandard
 
 from spark_ml_data.schema import jpeg
+from spark_ml_data.schema.fields import Codec
 from spark_ml_data.schema.limits import check_size, damaged
 from spark_ml_data.schema.tiles import MAX_TILE_SIDE, Grid, encode_tiles, tile_size
 
@@ -47,9 +48,9 @@ def _pack(layout: int, dtype: np.dtype, shape: tuple[int, ...], body: bytes, til
     return MAGIC + checksum(hashed).to_bytes(8, "little", signed=True) + hashed
 
 
-def pack_pixels(pixels: np.ndarray, *, is_mask: bool = False) -> bytes:
+def pack_pixels(pixels: np.ndarray, *, is_mask: bool = False, compress: bool = True) -> bytes:
     """The cell for [C, H, W] pixels of uint8, uint16, int32 or float32."""
-    if pixels.nbytes <= MAX_RAW_BYTES:
+    if pixels.nbytes <= MAX_RAW_BYTES or not compress:
         return _pack(RAW, pixels.dtype, pixels.shape, pixels.tobytes())
     if is_mask:
         return _pack(ZSTD, pixels.dtype, pixels.shape, zstandard.compress(pixels.tobytes(), 3))
@@ -59,6 +60,19 @@ def pack_pixels(pixels: np.ndarray, *, is_mask: bool = False) -> bytes:
 
 def pack_jpeg(data: bytes, shape: tuple[int, ...]) -> bytes:
     return _pack(JPEG, DTYPES[0], shape, data)
+
+
+def suits(cell: bytes, codec: Codec) -> bool:
+    """Whether this is a packed cell that the codec could have made."""
+    if not cell.startswith(MAGIC) or len(cell) < _HEADER.size or codec.is_file:
+        return False
+    is_raw = cell[_HASHED_FROM + 1] == RAW
+    return is_raw if codec is Codec.RAW else not is_raw or len(cell) <= _HEADER.size + MAX_RAW_BYTES
+
+
+def claims_jpeg(cell: memoryview) -> bool:
+    """Before the checksum is looked at."""
+    return len(cell) > _HEADER.size and cell[_HASHED_FROM + 1] == JPEG
 
 
 def unpack(cell: memoryview) -> tuple[Header, memoryview]:
@@ -94,9 +108,10 @@ def read_region(header: Header, body: memoryview, top: int, bottom: int, left: i
         if grid is not None:
             return grid.read(body, top, bottom, left, right)
         if layout == JPEG:
-            pixels = jpeg.decode(body)
-            if (pixels.shape, pixels.dtype) != (shape, dtype):
-                raise ValueError(f"its JPEG has the shape {pixels.shape}, not {shape}")
+            inner = jpeg.read_header(body)
+            pixels = jpeg.decode(jpeg.down_to(body, inner, bottom), inner)
+            if (found := (len(pixels), inner.height, inner.width)) != shape or pixels.dtype != dtype:
+                raise ValueError(f"its JPEG has the shape {found}, not {shape}")
         else:
             plain = body if layout == RAW else _unzstd(body, shape[0] * shape[1] * shape[2] * dtype.itemsize)
             pixels = np.frombuffer(plain, dtype).reshape(shape)

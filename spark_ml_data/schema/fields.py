@@ -27,6 +27,12 @@ class Codec(StrEnum):
     TILES = "tiles"
     PNG = "png"
     ORIGINAL = "original"
+    RAW = "raw"
+
+    @property
+    def is_file(self) -> bool:
+        """Whether cells are plain files, guarded by a column of checksums, and not packed with a header of ours."""
+        return self in (Codec.PNG, Codec.ORIGINAL)
 
 
 PIXEL_KINDS = frozenset({Kind.IMAGE, Kind.DISPARITY, Kind.DEPTH, Kind.MASK})

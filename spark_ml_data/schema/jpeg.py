@@ -12,7 +12,9 @@ from spark_ml_data.schema.limits import check_size, damaged
 MAGIC = b"\xff\xd8\xff"
 
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_APP1, _START_OF_SCAN = 0xE1, 0xDA
+_BASELINE, _APP1, _START_OF_SCAN = 0xC0, 0xE1, 0xDA
+# Colour is smoothed with that of the next rows.
+_ROWS_BELOW = 8
 # Like libjpeg, a search steps over the stray bytes that some cameras leave between segments.
 _SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _END_OF_IMAGE = re.compile(rb"\xff\xd9")
@@ -35,6 +37,8 @@ class Header(NamedTuple):
     """Both of the upright image."""
     components: int
     orientation: int
+    height_at: int | None
+    """Where the file states its height, if its rows can be decoded without those below."""
 
 
 _last: tuple[bytes, Header | None] = b"", None
@@ -54,12 +58,13 @@ def read_header(data: memoryview, *, whole: bool = True) -> Header:
 
 
 def _parse_header(data: memoryview) -> tuple[Header, int]:
-    position, frame, orientation = 2, None, None
+    position, frame, orientation, height_at = 2, None, None, None
     while (segment := _SEGMENT.search(data, position)) and segment[1][0] != _START_OF_SCAN:
         position = segment.start(2) + int.from_bytes(segment[2], "big")
         marker, body = segment[1][0], data[segment.end() : position]
         if marker in _FRAME_MARKERS and frame is None and len(body) >= 6:
             frame = struct.unpack_from(">B2HB", body)
+            height_at = segment.end() + 1 if marker == _BASELINE else None
         elif marker == _APP1 and orientation is None and body[:6] == b"Exif\0\0":
             orientation = _orientation(body[6:])
     if segment is None or frame is None:
@@ -70,7 +75,9 @@ def _parse_header(data: memoryview) -> tuple[Header, int]:
     check_size(height, width)
     if orientation in (5, 6, 7, 8):
         height, width = width, height
-    return Header(height, width, components, orientation or 1), segment.end()
+    # A file with a scan for each channel has the rows of one below those of another.
+    is_top_down = orientation not in _UPRIGHT and data[segment.end() : segment.end() + 1] == bytes([components])
+    return Header(height, width, components, orientation or 1, height_at if is_top_down else None), segment.end()
 
 
 def _orientation(tiff: memoryview) -> int:
@@ -86,6 +93,15 @@ def _orientation(tiff: memoryview) -> int:
     except struct.error:
         pass
     return 1
+
+
+def down_to(data: memoryview, header: Header, rows: int) -> memoryview:
+    """A file that has the same first `rows` and, where that can be had, few more: libjpeg passes over the rest."""
+    if not header.height_at or rows + _ROWS_BELOW >= header.height:
+        return data
+    shorter = bytearray(data)
+    struct.pack_into(">H", shorter, header.height_at, rows + _ROWS_BELOW)
+    return memoryview(shorter)
 
 
 def decode(data: memoryview, header: Header | None = None) -> np.ndarray:
@@ -104,17 +120,14 @@ def decode(data: memoryview, header: Header | None = None) -> np.ndarray:
     return pixels
 
 
-def decode_into(data: memoryview, header: Header, out: np.ndarray) -> bool:
-    """Decodes straight into `out` and returns True, if that is the whole image as RGB in [H, W, C] order."""
+def decode_colour(data: memoryview, out: np.ndarray | None = None) -> np.ndarray:
+    """[H, W, 3] of an upright file of three components, in `out` if that is given."""
     import imagecodecs
 
-    if header != (*out.shape[:2], 3, 1) or out.shape[2] != 3 or out.dtype != np.uint8 or not out.flags.c_contiguous:
-        return False
     try:
-        imagecodecs.jpeg8_decode(cast(bytes, data), out=out)
+        return imagecodecs.jpeg8_decode(cast(bytes, data), out=out)
     except (imagecodecs.Jpeg8Error, ValueError) as error:
         raise damaged("JPEG", error) from error
-    return True
 
 
 def _decode_cmyk(data: memoryview) -> np.ndarray:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from spark_ml_data.schema import container, files, png
+from spark_ml_data.schema.arrays import as_npy
+from spark_ml_data.schema.cells import open_cell, probe
 from spark_ml_data.schema.conversion import COLOURS, converted
 from spark_ml_data.schema.declared import is_integer, one_of
 from spark_ml_data.schema.encoding import Calibration, Encoding
@@ -161,15 +163,34 @@ def encode_file(data: bytes, field: Field, encoding: Encoding) -> Encoded:
         return Encoded(bytes(data), size, needed_dtype(pixels.dtype, field))
     if field.kind is Kind.IMAGE and pixels.itemsize == 2 and declares(field, "dtype") and field.dtype == "uint8":
         pixels = (pixels >> 8).astype(np.uint8)
-    if field.codec is not Codec.TILES:
+    if field.codec.is_file:
         fits_grey = pixels.dtype == np.int32 and pixels.min() >= 0 and pixels.max() <= 0xFFFF
         cell = png.encode(pixels.astype(np.uint16) if fits_grey else pixels)
-    elif field.kind is Kind.IMAGE and files.format_of(view) == "jpeg":
+    elif field.codec is Codec.TILES and field.kind is Kind.IMAGE and files.format_of(view) == "jpeg":
         cell = container.pack_jpeg(bytes(data), values.shape)
     else:
         pixels = png.planar(pixels)
         # One pixel settles it for most colour images.
         if len(pixels) == 3 and pixels.item(0) == pixels.item(1, 0, 0) == pixels.item(2, 0, 0) and is_grey(pixels):
             pixels = pixels[:1]
-        cell = container.pack_pixels(pixels, is_mask=field.kind is Kind.MASK)
+        cell = container.pack_pixels(pixels, is_mask=field.kind is Kind.MASK, compress=field.codec is Codec.TILES)
     return Encoded(cell, size, needed_dtype(pixels.dtype, field), unmapped)
+
+
+def encode_pixels(npy: bytes, field: Field, encoding: Encoding) -> Encoded:
+    """The original file is gone, so `original` gets PNG, the plain format that loses nothing."""
+    codec = Codec.PNG if field.codec is Codec.ORIGINAL else field.codec
+    return encode_file(npy, dataclasses.replace(field, codec=codec), encoding)
+
+
+def encode_cell(data: bytes, theirs: Field, field: Field, encoding: Encoding) -> Encoded:
+    """A cell of the field `theirs` as one of `field`: the same bytes, where those will do."""
+    size, dtype = probe(data, theirs)
+    is_as_declared = not (declares(field, "shape") and size != field.shape) and not (
+        declares(field, "dtype") and dtype != field.dtype
+    )
+    if container.suits(data, field.codec) and not encoding.changes_values and is_as_declared:
+        return Encoded(data, size, probe(data, field)[1])
+    pixels = np.empty((theirs.channels if theirs.kind is Kind.IMAGE else 1, *size), dtype)
+    open_cell(data, theirs).read_into(pixels, 0, 0)
+    return encode_pixels(as_npy(pixels.transpose(1, 2, 0)), field, encoding)

@@ -109,7 +109,8 @@ def _kind_of(table: Table, own: str) -> Field | None:
     if field.kind is Kind.ARRAY:
         return replace(field, shape=field.shape if declares(field, "shape") else None, ragged=False, inferred=())
     seen = [fact for fact in field.inferred if fact != "names" or field.kind is not Kind.MASK]
-    codec = Codec.TILES if checksum_column(own) not in table.opened.schema.names else field.codec
+    is_unguarded = field.codec.is_file and checksum_column(own) not in table.opened.schema.names
+    codec = Codec.TILES if is_unguarded else field.codec
     return replace(field, **dict.fromkeys(seen), codec=codec, ragged=False, inferred=())  # type: ignore[arg-type]
 
 

@@ -1,7 +1,6 @@
 """Turning a block of a source that is a table into the values of the result's rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_ml_data.schema import container
-from spark_ml_data.schema.arrays import as_npy, axes_and_dtype, exactly, fitted, is_list
-from spark_ml_data.schema.cells import checksum, open_cell, probe
+from spark_ml_data.schema.arrays import axes_and_dtype, exactly, fitted, is_list
+from spark_ml_data.schema.cells import checksum
 from spark_ml_data.schema.conversion import DEFERRED_MAGIC
-from spark_ml_data.schema.fields import BOXES_TYPE, Codec, Field, Kind, checksum_column, field_of
+from spark_ml_data.schema.fields import BOXES_TYPE, Field, Kind, checksum_column, field_of
 from spark_ml_data.schema.limits import damaged
 from spark_ml_data.schema.pixels import declares
 from spark_ml_data.sources.boxes import Drawn, checked_box, upright
 from spark_ml_data.sources.config import Config, Source
-from spark_ml_data.sources.encodings import Encoded, Encoding, encode_file
+from spark_ml_data.sources.encodings import Encoded, Encoding, encode_cell, encode_file
 from spark_ml_data.sources.label_rows import class_name
 from spark_ml_data.sources.pairing import SKIP_REMEDY
 from spark_ml_data.sources.table_config import Table
@@ -163,19 +162,4 @@ def _cell(field: Field, theirs: Field, encoding: Encoding, scalar: pa.Scalar) ->
         raise ValueError("a table has no files beside its rows. Give `from_depth` as a number.")
     if not data.startswith((container.MAGIC, DEFERRED_MAGIC)):
         return encode_file(data, field, encoding)
-    size, dtype = probe(data, theirs)
-    is_as_declared = not (declares(field, "shape") and size != field.shape) and not (
-        declares(field, "dtype") and dtype != field.dtype
-    )
-    if (
-        data.startswith(container.MAGIC)
-        and field.codec is Codec.TILES
-        and not encoding.changes_values
-        and is_as_declared
-    ):
-        return Encoded(data, size, probe(data, field)[1])
-    pixels = np.empty((theirs.channels if theirs.kind is Kind.IMAGE else 1, *size), dtype)
-    open_cell(data, theirs).read_into(pixels, 0, 0)
-    # The original file is gone, and PNG is the plain format that loses nothing.
-    codec = Codec.PNG if field.codec is Codec.ORIGINAL else field.codec
-    return encode_file(as_npy(pixels.transpose(1, 2, 0)), replace(field, codec=codec), encoding)
+    return encode_cell(data, theirs, field, encoding)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spark_ml_data.schema.arrays import array_type, axes_and_dtype
 from spark_ml_data.schema.facts import with_seen
-from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Codec, Field, Kind, checksum_column, field_of
+from spark_ml_data.schema.fields import BOXES_TYPE, PIXEL_KINDS, Field, Kind, checksum_column, field_of
 from spark_ml_data.schema.files import decode_array
 from spark_ml_data.sources.config import Config, Source
 from spark_ml_data.sources.listing import some_matches
@@ -100,7 +100,7 @@ def table_schema(config: Config) -> pa.Schema:
     for name, field in config.fields.items():
         types = {Kind.CLASS: pa.string(), Kind.BOXES: BOXES_TYPE, Kind.ARRAY: config.types.get(name)}
         columns.append(pa.field(name, types.get(field.kind, pa.binary()), nullable=name not in always))
-        if field.kind in PIXEL_KINDS and field.codec != Codec.TILES:
+        if field.kind in PIXEL_KINDS and field.codec.is_file:
             columns.append(pa.field(checksum_column(name), pa.int64()))
     return pa.schema(columns)
 

@@ -234,6 +234,20 @@ def test_an_ingested_table_goes_back_in_with_its_kinds_and_sources(spark, make_c
     assert np.array_equal(after["mask"], before["mask"][rows])
 
 
+def test_packed_cells_are_stored_again_in_the_codec_that_is_declared(classic, tmp_path):
+    pixels = np.indices((3, 60, 80)).sum(axis=0).astype(np.uint8)
+    frame = classic.createDataFrame([(png(pixels.transpose(1, 2, 0)),)], "x binary").coalesce(1)
+    stored = []
+    for number, codec in enumerate(["tiles", "raw", "tiles", "png"]):
+        table = smd.write_dataset(frame, tmp_path / str(number), fields={"x": {"kind": "image", "codec": codec}})
+        assert np.array_equal(one_batch(table)["x"][0], pixels)
+        frame = classic.read.parquet(str(tmp_path / str(number)))
+        stored.append(bytes(frame.first().x))
+    assert stored[0] == stored[2] != stored[1]
+    assert stored[1].endswith(pixels.tobytes())
+    assert stored[3].startswith(b"\x89PNG")
+
+
 BOXES = "array<struct<x0: double, y0: double, x1: double, y1: double, label: string>>"
 
 

@@ -6,7 +6,9 @@ import pyarrow as pa
 import pytest
 import torch
 
+from spark_ml_data.loader import picks
 from spark_ml_data.schema.fields import Field, Kind
+from tests.conftest import lacking
 from tests.loader.tables import assert_same, converter_of, numbers
 
 
@@ -195,3 +197,15 @@ def test_large_arrays_stay_with_their_rows_and_a_batch_is_the_callers():
         np.testing.assert_array_equal(batch["x"], values[batch["n"]])
         assert batch["x_present"].tolist() == (batch["n"] != 4).tolist()
         batch["x"][:] = 0
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 100])
+def test_numbers_are_the_same_with_no_compiled_gather(batch_size, monkeypatch):
+    if picks._gather is None:
+        lacking("the C extensions are not built; run `python build.py test` with a C compiler")
+    values = np.random.default_rng(0).integers(0, 100, (3, 333))
+    kinds = ("bool", "int8", "float16", "int32", "float32", "int64")
+    converter = converter_of({f"{kind}_{n}": values[n].astype(kind) for kind in kinds for n in range(3)}, 50)
+    compiled = list(converter.dataloader(batch_size, framework="numpy"))
+    monkeypatch.setattr(picks, "_gather", None)
+    assert_same(compiled, list(converter.dataloader(batch_size, framework="numpy")))

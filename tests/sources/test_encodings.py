@@ -30,7 +30,7 @@ def encode(data, field, **options):
 def decode(encoded, field):
     assert probe(encoded.cell, field) == (encoded.size, encoded.dtype)
     out = np.empty((field.channels, *encoded.size) if field.kind is Kind.IMAGE else encoded.size, encoded.dtype)
-    open_cell(encoded.cell, field, None if field.codec is Codec.TILES else checksum(encoded.cell)).read_into(out, 0, 0)
+    open_cell(encoded.cell, field, checksum(encoded.cell) if field.codec.is_file else None).read_into(out, 0, 0)
     return out
 
 

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import spark_ml_data as smd
-from spark_ml_data.schema.fields import Field, Kind, with_field
+from spark_ml_data.schema.cells import checksum
+from spark_ml_data.schema.fields import Codec, Field, Kind, with_field
 from spark_ml_data.stores import footers
 from tests.conftest import lacking
 from tests.loader.tables import cell
@@ -93,8 +94,9 @@ def test_a_changed_file_or_a_chunk_past_its_end_is_left_to_arrow(tmp_path):
 
 @pytest.mark.usefixtures("values_in")
 @pytest.mark.parametrize("view", [lambda c: c, lambda c: smd.union([c]), lambda c: c.filter(pc.field("n") != 5)])
-def test_cells_of_a_local_file_reach_their_rows_without_a_copy(tmp_path, view):
-    field = Field(kind=Kind.IMAGE, shape=(100, 120))
+@pytest.mark.parametrize("codec", list(Codec))
+def test_cells_of_a_local_file_reach_their_rows_without_a_copy(tmp_path, view, codec):
+    field = Field(kind=Kind.IMAGE, shape=(100, 120), codec=codec)
     images = np.random.default_rng(0).integers(0, 256, (12, 100, 120, 3), np.uint8)
     images[3] = 0
     cells = [None if n == 3 else cell(image, field) for n, image in enumerate(images)]
@@ -102,9 +104,10 @@ def test_cells_of_a_local_file_reach_their_rows_without_a_copy(tmp_path, view):
         [pa.field("n", pa.int64()), pa.field("name", pa.string()), with_field(pa.field("image", pa.binary()), field)]
     )
     names = [None if n == 6 else f"größe {n}" for n in range(12)]
-    pq.write_table(
-        pa.table({"n": range(12), "name": names, "image": cells}, schema), tmp_path / "a.parquet", 4, **PLAIN
-    )
+    table = pa.table({"n": range(12), "name": names, "image": cells}, schema)
+    if codec.is_file:
+        table = table.append_column("image_xxh3", pa.array([one and checksum(one) for one in cells]))
+    pq.write_table(table, tmp_path / "a.parquet", 4, **PLAIN)
     converter = view(smd.open_dataset(tmp_path))
     assert {type(view.obj).__name__ for view in converter._store.lists(1, 1, 3, ["image"])["image"]} == {"Map"}
     seen = 0
