@@ -20,7 +20,6 @@ from spark_ml_data.stores.cassandra.listing import KEYS
 from spark_ml_data.stores.cassandra.settings import parse_settings
 from spark_ml_data.stores.cassandra.store import CassandraStore
 from spark_ml_data.stores.cassandra.tables import Name, Table, find_table, parse_name, resolved
-from spark_ml_data.stores.cassandra.write import stand_in
 from spark_ml_data.stores.classes import named, with_same_names
 from spark_ml_data.stores.locations import locate
 from spark_ml_data.stores.survey import surveyed
@@ -46,7 +45,9 @@ def open_cassandra_store(
     ids: Iterable[Any] | None,
     id_file: str | os.PathLike[str] | None,
 ) -> Store:
+    # These import the driver, which is an extra.
     from spark_ml_data.stores.cassandra.client import Client
+    from spark_ml_data.stores.cassandra.write import stand_in
 
     name = parse_name("table", table)
     metadata = None if metadata_table is None else parse_name("metadata_table", metadata_table, name.keyspace)
@@ -58,7 +59,7 @@ def open_cassandra_store(
         if staging := stand_in(client, resolved(client, name)):
             warnings.warn(
                 f"an overwrite of {name} has not finished, so its rows come from {staging}, which is dropped once it "
-                "has. If it was cut short, run it again.",
+                "has. If it was cut short, run it again, or drop that table to give the rows up.",
                 stacklevel=3,
             )
             name, metadata = staging, None
