@@ -27,9 +27,9 @@ def build(wheel: Path, extras: Sequence[str] = ()) -> Path:
     archive = wheel.with_name(f"{name}-executors-{_PYTHON}-{sysconfig.get_platform()}.tar.gz")
     with tempfile.TemporaryDirectory() as work:
         folder = Path(work)
-        options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--no-warn-conflicts", "-c", CONSTRAINTS]
+        options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--no-warn-conflicts"]
         wanted = [f"{wheel}[{','.join(extras)}]" if extras else str(wheel), "pandas"]
-        run(PYTHON, "-m", "pip", "install", *options, "--target", folder / "packages", *wanted)
+        run(PYTHON, "-m", "pip", "install", *options, "-c", CONSTRAINTS, "--target", folder / "packages", *wanted)
         (folder / "python").write_text(_LAUNCHER)
         (folder / "python").chmod(0o755)
         with tarfile.open(archive, "w:gz", compresslevel=1) as packed:

@@ -122,9 +122,12 @@ def _write(
 
     if folder := _own_folder(config, target):
         parts = Parts(folder, table_schema(config), {SPARK_SCHEMA_KEY: samples.spark_schema(config).json()}, block)
-        reports = work.mapInArrow(partial(write_samples, config, skip, listed, parts, look_up), f"{REPORT} string")
+        write = partial(write_samples, config, skip, listed, parts, look_up)
         with showing_progress(spark, sum(files)):
-            return Tally.from_reports(report for (report,) in reports.collect())
+            written = work.mapInArrow(write, f"{REPORT} string, file string").collect()
+        for name in filter(None, (name for _, name in written)):
+            parts.keep(name)
+        return Tally.from_reports(report for report, _ in written)
 
     assert not isinstance(found, list)
     # A write of no rows must not replace a table, and Delta's cannot be taken back.

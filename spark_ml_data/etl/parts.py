@@ -25,22 +25,31 @@ class Parts:
     metadata: Mapping[bytes, str]
     block_bytes: int
 
-    def write(self, number: int, blocks: Iterable[pa.RecordBatch]) -> None:
-        """A row group for each batch. The file appears whole, so a task's second attempt replaces its first."""
-        hidden = self.folder / f".part-{number:05d}-{secrets.token_hex(8)}"
+    def write(self, number: int, blocks: Iterable[pa.RecordBatch]) -> str:
+        """A row group for each batch, in a hidden file of this attempt's own. Returns its name, for `keep`."""
+        hidden = self.folder / f".part-{number:05d}-{secrets.token_hex(8)}.parquet"
         try:
             with pa.OSFile(hidden.path, "wb") as file, pq.ParquetWriter(file, self.schema, **self._options()) as writer:
                 writer.add_key_value_metadata(self.metadata)
                 for block in blocks:
                     writer.write_batch(block)
-            os.replace(hidden.path, (self.folder / f"part-{number:05d}.parquet").path)
-        except OSError as error:
-            if error.errno not in _FULL:
-                raise
-            raise OSError(f"cannot write to {self.folder}: {error}. Make room, and run the write again.") from None
-        finally:
+        except BaseException as error:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(hidden.path)
+            if isinstance(error, OSError) and error.errno in _FULL:
+                raise OSError(f"cannot write to {self.folder}: {error}. Make room, and run the write again.") from None
+            raise
+        return hidden.name
+
+    def keep(self, name: str) -> None:
+        """For the attempts that Spark accepted. One that it killed may take its cut input for whole, and finish."""
+        try:
+            os.rename((self.folder / name).path, (self.folder / name.removeprefix(".")).path)
+        except FileNotFoundError:
+            raise OSError(
+                f"the file that a task wrote, {self.folder / name}, is gone. Another writer may have taken this write "
+                "for dead. Run it again."
+            ) from None
 
     def _options(self) -> dict[str, Any]:
         """As layout.parquet_options has them for Spark's writer."""
@@ -50,6 +59,7 @@ class Parts:
         others = [leaf.path for leaf in pq.read_metadata(footer).schema if leaf.path not in blobs]
         return {
             "compression": "none" if blobs else "snappy",
+            "data_page_version": "1.0",  # The loader reads only these pages in place.
             "use_dictionary": others,
             "write_statistics": others,
             "write_page_checksum": True,

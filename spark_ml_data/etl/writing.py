@@ -22,7 +22,7 @@ from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
 from spark_ml_data.etl.tasks import REPORT
 from spark_ml_data.etl.versions import batch_limits, is_frame, measured, writer_options
-from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Codec, Field, checksum_column
+from spark_ml_data.schema.fields import METADATA_KEY, PIXEL_KINDS, Field, checksum_column
 from spark_ml_data.stores.census import Census, Counts
 from spark_ml_data.stores.locations import Location
 
@@ -179,7 +179,7 @@ def _recoded(frame: DataFrame, pixels: dict[str, Field], ready: frozenset[str], 
     ship(frame.sparkSession)
     # The checksum of a ready cell stays, since it vouches for the cell as it was first written.
     frame = frame.drop(*(checksum_column(name) for name in pixels if name not in ready))
-    plain = [name for name, field in pixels.items() if field.codec != Codec.TILES]
+    plain = [name for name, field in pixels.items() if field.codec.is_file]
     checksums = tuple(name for name in plain if checksum_column(name) not in frame.columns)
     label = next((name for name in ("id", "path") if name in names), None)
     result = [

@@ -119,9 +119,10 @@ class TableWrite:
         if has_old_rows:
             sync(self.location)
         while True:
-            snapshot = self._look()
+            snapshot = take_snapshot(self.location)
             if snapshot.manifest and files[0] in snapshot.manifest.index.files:
                 return  # It was published, and only the answer was lost.
+            self._look(snapshot)
             manifest = self._next_manifest(snapshot, added, unique)
             if unique and self._mode == "append" and snapshot.manifest:
                 self._refuse_duplicates(snapshot.manifest.index, added, unique)
@@ -144,12 +145,12 @@ class TableWrite:
                 publish(self.location, replace(last, number=last.number + 1, retired=retired), self._marker.write)
             remove_garbage(self.location)
 
-    def _look(self) -> Snapshot:
+    def _look(self, snapshot: Snapshot | None = None) -> Snapshot:
         """The table as it is now, if this mode may write to it."""
         where = self.location
         if kind_of(where / DELTA_FOLDER) != pafs.FileType.NotFound:
             raise FileExistsError(f"{where} is a Delta table. Use format='delta', or choose another output.")
-        snapshot = take_snapshot(where)
+        snapshot = snapshot or take_snapshot(where)
         # Spark's own output is a table too, but a folder that merely has some Parquet files in it is not.
         foreign = [file.path for file in snapshot.unlisted if not _SPARK_PART.fullmatch(file.path)]
         if snapshot.manifest is None:

@@ -9,6 +9,7 @@ import spark_ml_data as smd
 from spark_ml_data.etl import few, ingestion, layout
 from spark_ml_data.etl.parts import Parts
 from spark_ml_data.stores.footers import SPARK_SCHEMA_KEY
+from spark_ml_data.stores.listing import visible_files
 from spark_ml_data.stores.locations import locate
 
 
@@ -63,7 +64,7 @@ def test_the_driver_gets_no_more_for_ten_times_the_rows(classic, make_config, tm
     assert classic._jsparkSession.sharedState().cacheManager().isEmpty()
 
 
-def test_a_tasks_second_attempt_replaces_its_file_and_a_failed_one_leaves_none(tmp_path):
+def test_only_the_accepted_attempt_of_a_task_counts_and_a_failed_one_leaves_no_file(tmp_path):
     block = pa.record_batch({"id": ["a", "b"], "cell": [b"1", b"2"]})
     parts = Parts(locate(tmp_path), block.schema, {}, 0)
 
@@ -74,8 +75,12 @@ def test_a_tasks_second_attempt_replaces_its_file_and_a_failed_one_leaves_none(t
     with pytest.raises(OSError, match="gone"):
         parts.write(3, failing())
     assert not list(tmp_path.iterdir())
-    for _ in range(2):
-        parts.write(3, [block, block])
-    (file,) = tmp_path.iterdir()
+    accepted = parts.write(3, [block, block])
+    parts.write(3, [block])  # A speculative one, whose input was cut.
+    parts.keep(accepted)
+    with pytest.raises(OSError, match="is gone"):
+        parts.keep(accepted)
+    (file,) = (tmp_path / found.path for found in visible_files(locate(tmp_path)))
+    assert list(smd.open_dataset(file)._store.lists(1, 0, 2, ["cell"])["cell"]) == [b"1", b"2"]
     assert pq.read_metadata(file).num_row_groups == 2
     assert pq.read_table(file, page_checksum_verification=True)["id"].to_pylist() == ["a", "b"] * 2

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 def die_in_tasks(spark, stage, gate, **when):
     if stage == "listing":
-        few.MAX_FILES = 0  # Else the driver lists them, in no time.
+        few.MAX_ENTRIES = 0  # Else the driver lists them, in no time.
     in_tasks(type(spark.range(1)), stage, gate.hold, **when)
     gate.then(die)
 

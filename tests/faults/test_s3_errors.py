@@ -68,8 +68,10 @@ def test_passing_faults_cost_a_write_no_row_and_add_none(s3, url, proxy, options
 @pytest.mark.parametrize(
     ("method", "name"), [(m, n) for m in ("PUT", "DELETE") for n in ("part-", "claim-")] + [("PUT", "manifest-")]
 )
-def test_a_step_of_the_commit_whose_answer_is_lost_counts_once(s3, url, proxy, options, method, name):
-    write_table(url, frames("old", 1), storage_options=s3.storage_options)
+@pytest.mark.parametrize("mode", ["append", "error"])
+def test_a_step_of_the_commit_whose_answer_is_lost_counts_once(s3, url, proxy, options, method, name, mode):
+    if mode == "append":
+        write_table(url, frames("old", 1), storage_options=s3.storage_options)
     lost = []
 
     def lose_twice(request):
@@ -78,9 +80,9 @@ def test_a_step_of_the_commit_whose_answer_is_lost_counts_once(s3, url, proxy, o
             return "unanswered"
 
     proxy.fault = lose_twice
-    write(s3, url, options, "append", "new")
+    write(s3, url, options, mode, "new")
     assert lost
-    assert ids(url, s3.storage_options) == ["new/0", "new/1", "old/0"]
+    assert ids(url, s3.storage_options) == ["new/0", "new/1"] + ["old/0"] * (mode == "append")
     assert_tidy(url, s3.storage_options)
 
 

@@ -75,7 +75,7 @@ class Gate:
                 reached.touch(exist_ok=False)
             except FileExistsError:
                 return
-            deadline = time.monotonic() + 300
+            deadline = time.monotonic() + 120
             while not opened.exists() and time.monotonic() < deadline:
                 time.sleep(0.02)
 
@@ -95,7 +95,7 @@ class Gate:
         self._opened.touch()
 
 
-def until(condition, seconds=300):
+def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
