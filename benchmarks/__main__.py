@@ -3,7 +3,7 @@ import os
 import platform
 import sys
 
-from benchmarks import cassandra, files, inspecting, long_runs, migration, recordio, s3, stereo, tabular
+from benchmarks import cassandra, files, inspecting, long_runs, migration, recordio, s3, scale, sizing, stereo, tabular
 from benchmarks.field import chart, running
 from benchmarks.field.entries import WORKLOADS
 from benchmarks.harness import Failure
@@ -24,6 +24,11 @@ BENCHMARKS = {
     "recordio": recordio.records,
     "petastorm-png": migration.png,
     "petastorm-converter": migration.converter,
+    "scale": scale.scale,
+    "opening": scale.opening,
+    "gil": scale.gil,
+    "planning": scale.planning,
+    "sizing": sizing.costs,
     "gpu": long_runs.gpu,
 }
 FIELD = ["ingest", *WORKLOADS]

@@ -27,6 +27,7 @@ RANKS = 8
 ROWS_PER_BLOCK = 4
 PLANNED_ROWS = 10**10
 PLANNED_RANKS = 1024
+GIL_RATE = 10_000
 FLAT = 1.25
 """How much more memory the driver may take for ten times the rows."""
 
@@ -86,7 +87,8 @@ def _link_long_table(folder: Path) -> None:
     os.makedirs(originals.path)
     for source in range(len(store.sources)):
         rows = pa.concat_tables(store.scan(np.flatnonzero(store.blocks.source == source), store.schema.names))
-        Parts(originals, rows.schema, {}, 0).write(source, rows.combine_chunks().to_batches(ROWS_PER_BLOCK))
+        parts = Parts(originals, rows.schema, {}, 0)
+        parts.keep(parts.write(source, rows.combine_chunks().to_batches(ROWS_PER_BLOCK)))
     index = build_index(originals, visible_files(originals), source_column="source")
     files, blocks = list[DataFile](), []
     for number, original in enumerate(index.files):
@@ -120,6 +122,20 @@ def opening(repeats: int) -> None:
         f"{index.blocks.shape[1]:,} blocks, an index of {size_of(table / OWN_FOLDER) / MIB:.1f} MiB"
     )
     show(title, ["ranks", "seconds to open", "to the batch", "CPU seconds", "footers opened", "target"], rows)
+
+
+def gil(repeats: int) -> None:
+    """The time under the GIL for a crop of that table, and the rate that it allows on any number of cores."""
+    table, rows = cached("scale-long-table", _link_long_table), []
+    for batch_size in (8, 32):
+        run = call("our_read.python_time", table=table, batch_size=batch_size, crop=CROP, seconds=3 * repeats)
+        allowed = 1 / run["python"]
+        verdict = f"{GIL_RATE:,}: {'met' if allowed >= GIL_RATE else 'MISSED'}"
+        rows.append(
+            [str(batch_size), *(f"{run[key] * 1e6:,.0f}" for key in ("cpu", "python")), f"{allowed:,.0f}", verdict]
+        )
+    header = ["batch size", "all threads", "those that run Python", "crops/s that this allows", "target"]
+    show("CPU µs a crop. The GIL is held for no longer than the threads that run Python work", header, rows)
 
 
 def planning(repeats: int) -> None:

@@ -3,8 +3,10 @@
 A contender is a context manager `open(task, data, **setting)`, which gives a function that starts an epoch.
 """
 
+import ctypes
 import gc
 import importlib
+import os
 import statistics
 import time
 import warnings
@@ -38,25 +40,34 @@ def _keys(task: Task, batch: Batch) -> np.ndarray:
     return np.array(keys) if isinstance(keys, list) else keys.numpy().copy()
 
 
-def _clocks() -> tuple[float, float]:
-    return probes.cpu_seconds(), time.perf_counter()
+def _clocks() -> np.ndarray:
+    return np.array([probes.cpu_seconds(), time.perf_counter()])
 
 
-def _timed(task: Task, epoch: Epochs, rows: int, seconds: float, since: tuple[float, float] | None = None) -> Pass:
-    """An epoch, cut off `seconds` after its first batch. The wait for that batch then does not count against it."""
-    cpu, began = since or _clocks()
+def _first_epoch(task: Task, epoch: Epochs, rows: int, seconds: float, began: np.ndarray) -> Pass:
+    """Cut off `seconds` after its first batch. The wait for that batch then does not count against it."""
     batches = iter(epoch())
-    keys, first, whole = [_keys(task, next(batches))], time.perf_counter(), True
+    keys, first, whole = [_keys(task, next(batches))], _clocks(), True
     for batch in batches:
         keys.append(_keys(task, batch))
-        if time.perf_counter() > first + seconds:
+        if time.perf_counter() > first[1] + seconds:
             whole = False
             break
-    ended, cpu = time.perf_counter(), probes.cpu_seconds() - cpu
-    ids = task.numbered(np.concatenate(keys))
+    ended, ids = _clocks(), task.numbered(np.concatenate(keys))
     digests.require_once(ids, rows, whole=whole)
-    rate = len(ids) / (ended - began) if whole else (len(ids) - len(keys[0])) / (ended - first)
-    return Pass(rate, cpu / len(ids), first - began, whole)
+    cpu, taken = (ended - began) / len(ids) if whole else (ended - first) / (len(ids) - len(keys[0]))
+    return Pass(1 / taken, cpu, first[1] - began[1], whole)
+
+
+def _later_epochs(task: Task, epoch: Epochs, rows: int, seconds: float) -> list[Pass]:
+    """With no pause between them, in which a loader could get ahead untimed."""
+    clocks = [_clocks()]
+    while len(clocks) < 2 or clocks[-1][1] < clocks[0][1] + seconds:
+        if (count := sum(len(batch[task.columns[0]]) for batch in epoch())) != rows:
+            raise digests.WrongRows(f"a later epoch has {count:,} rows, not {rows:,}")
+        clocks.append(_clocks())
+    passes = [Pass(rows / taken, cpu / rows, np.nan, True) for cpu, taken in np.diff(clocks, axis=0)]
+    return passes[1:] or passes  # The first may have had such a start.
 
 
 def _digested(task: Task, epoch: Epochs, seconds: float) -> tuple[np.ndarray, np.ndarray]:
@@ -70,9 +81,18 @@ def _digested(task: Task, epoch: Epochs, seconds: float) -> tuple[np.ndarray, np
     return task.numbered(np.concatenate(keys)), np.concatenate(found)
 
 
+def _keep_freed_memory() -> None:
+    """For peers: glibc would hand each large buffer back to the kernel, and fault in the next one page by page."""
+    for option, name, size in ((-1, "TRIM", 2**28), (-3, "MMAP", 2**25)):
+        ctypes.CDLL(None).mallopt(option, size)
+        os.environ[f"MALLOC_{name}_THRESHOLD_"] = str(size)  # For workers that are not forks.
+
+
 def _prepare(loader: str, task: dict[str, str]) -> tuple[Opener, Task]:
     warnings.filterwarnings("ignore", "This DataLoader will create|The given NumPy array is not writable")
     module, function = loader.split(".")
+    if module != "our_read":
+        _keep_freed_memory()
     return getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function), TASKS[task["workload"]](
         **task
     )
@@ -119,11 +139,10 @@ class _Contender:
         """The first, opening included. Then, unless that was cut off, warm ones for so many seconds."""
         since, later = _clocks(), []
         with memory.watching(0.01), self._open() as epoch:
-            first = _timed(self.task, epoch, len(self.expected), self.longest, since)
+            first = _first_epoch(self.task, epoch, len(self.expected), self.longest, since)
             probes.warm(self.folder)
-            until = time.perf_counter() + seconds
-            while (later[-1].whole and time.perf_counter() < until) if later else first.whole:
-                later.append(_timed(self.task, epoch, len(self.expected), self.longest))
+            if first.whole:
+                later = _later_epochs(self.task, epoch, len(self.expected), seconds)
             memory.sample()
         return first, later
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streaming import MDSWriter, StreamingDataset
+from streaming import LocalDataset, MDSWriter
 from torch.utils.data import DataLoader
 
 from benchmarks.contenders.measuring import Epochs
@@ -21,7 +21,6 @@ def write(pack: str, output: str, row_bytes: int | None = None) -> None:
 
 @contextmanager
 def loader(task: Task, data: str, **setting: int) -> Iterator[Epochs]:
-    # One canonical node, or the epoch is padded with repeats. Its threads sleep once `predownload` rows ahead.
-    options = {"batch_size": task.samples, "num_canonical_nodes": 1, "predownload": 64 * task.samples}
-    batches = DataLoader(StreamingDataset(local=data, shuffle=True, **options), **batching(task, **setting))
+    # StreamingDataset takes a file lock for each sample, in case its shard must be fetched. These are all here.
+    batches = DataLoader(LocalDataset(data), shuffle=True, **batching(task, **setting))
     yield lambda: task.finish(batches)

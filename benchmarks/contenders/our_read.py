@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import psutil
 
 import spark_ml_data as smd
@@ -51,6 +52,26 @@ def tabular(table: str, repeats: int) -> dict[str, Any]:
             yield from loader
 
     return race(epoch, [{}], key="id", repeats=repeats, describe=tabular_rows.describe)
+
+
+def python_time(table: str, batch_size: int, crop: list[int], seconds: float) -> dict[str, float]:
+    """CPU seconds a row: of the whole process, and of the threads that can take the GIL, the trainer's among them."""
+
+    def clocks() -> np.ndarray:
+        threads = [time.pthread_getcpuclockid(thread.ident or 0) for thread in threading.enumerate()]
+        return np.array([time.process_time(), sum(map(time.clock_gettime, threads))])
+
+    def take(batches: Iterator[Batch], seconds: float) -> int:
+        until, rows = time.perf_counter() + seconds, 0
+        while time.perf_counter() < until:
+            rows += len(next(batches)["left"])
+        return rows
+
+    with smd.open_dataset(table).dataloader(batch_size, mix="even", crop=tuple(crop)) as loader:
+        take(batches := iter(loader), 1)
+        before = clocks()
+        rows = take(batches, seconds)
+        return dict(zip(("cpu", "python"), (clocks() - before) / rows, strict=True))
 
 
 def memory(table: str, copies: int, window: int, prefetch: int, crop: list[int]) -> dict[str, int]:

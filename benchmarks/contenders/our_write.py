@@ -1,17 +1,25 @@
 """This package's writers."""
 
 import time
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 import spark_ml_data as smd
 from benchmarks.contenders.session import SETTINGS, builder
 from spark_ml_data.etl.session import job_session
 
 
-def ingest(folder: str, output: str) -> dict[str, Any]:
+def ingest(folder: str, output: str, codec: str | None = None) -> dict[str, Any]:
+    config = yaml.safe_load(Path(folder, "sources.yaml").read_text())
+    for source in config["sources"].values():
+        source["root"] = str(Path(folder, source["root"]))
+    for field in config["fields"].values() if codec else ():
+        field["codec"] = codec
     with builder().getOrCreate() as spark:
         began = time.perf_counter()
-        smd.ingest(spark, f"{folder}/sources.yaml", output=output, mode="overwrite")
+        smd.ingest(spark, config, output=output, mode="overwrite")
         return {"seconds": time.perf_counter() - began}
 
 

@@ -3,8 +3,10 @@
 A sample is a dict of integers and bytes, which every peer stores and reads by its fastest serializer.
 """
 
+import functools
 import json
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ Sample = dict[str, Any]
 FLOATS, INTEGERS = [f"f{n}" for n in range(30)], [f"i{n}" for n in range(9)]
 PHOTO_SIDE = 224
 BLOCKS_MIXED = 64
+_pool = functools.cache(ThreadPoolExecutor)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,8 @@ class Task:
     layout: str = ""
     central: bool = False
     """Crops are central, not random, so that they can be compared."""
+    threads: int = 0
+    """That decode a batch. With no workers, they spare a peer the copy between processes."""
 
     batch_size = 0
     key = "index"
@@ -43,11 +48,14 @@ class Task:
     def decode(self, sample: Sample) -> dict[str, Any]:
         raise NotImplementedError
 
+    def decode_all(self, samples: list[Sample]) -> list[dict[str, Any]]:
+        return list((_pool(self.threads).map if self.threads else map)(self.decode, samples))
+
     def collate(self, samples: list[Sample]) -> Batch:
         """Runs in a worker."""
         from torch.utils.data import default_collate  # Not at the top, where Ray's workers would pay for it.
 
-        return default_collate([self.decode(sample) for sample in samples])
+        return default_collate(self.decode_all(samples))
 
     def finish(self, collated: Iterable[Batch]) -> Iterable[Batch]:
         """Runs in the trainer."""
@@ -87,7 +95,7 @@ class Stereo(Task):
     def collate(self, samples: list[Sample]) -> Batch:
         if self.crop:
             return super().collate(samples)
-        return stereo_files.collate_frames([self.decode(sample) for sample in samples])
+        return stereo_files.collate_frames(self.decode_all(samples))
 
 
 class Photos(Task):

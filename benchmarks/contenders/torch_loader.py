@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,8 @@ def with_workers(workers: int, prefetch: int = 2) -> dict[str, Any]:
     return {"num_workers": workers, "persistent_workers": True, "prefetch_factor": prefetch} if workers else {}
 
 
-def batching(task: Task, **setting: int) -> dict[str, Any]:
-    return {"batch_size": task.samples, "collate_fn": task.collate, **with_workers(**setting)}
+def batching(task: Task, threads: int = 0, **setting: int) -> dict[str, Any]:
+    return {"batch_size": task.samples, "collate_fn": replace(task, threads=threads).collate, **with_workers(**setting)}
 
 
 @contextmanager

@@ -10,7 +10,7 @@ PANEL, LABELS, BARS, LINE, TOP = 450, 205, 175, 18, 34
 STYLE = (
     "text{font:12px system-ui,Helvetica,Arial,sans-serif;fill:#767c85}"
     ".title{font-size:13px;font-weight:bold}text.ours{font-weight:bold;fill:#2f78e0}"
-    "rect{fill:#8c929b}rect.ours{fill:#2f78e0}rect.large{fill:none;stroke:#8c929b}"
+    "rect{fill:#8c929b}rect.ours{fill:#2f78e0}rect.large{fill:none;stroke:#8c929b}rect.ours.large{stroke:#2f78e0}"
 )
 
 
@@ -38,7 +38,7 @@ def _panel(title: str, bars: list[Result], x: int, y: int) -> list[str]:
     for number, bar in enumerate(bars):
         top, rate = y + TOP + number * LINE, bar["warm"]["rate"]
         width = max(1.0, BARS * rate / bars[0]["warm"]["rate"])
-        kind = "ours" if bar["role"] == "ours" else "large" if _is_large(bar) else "peer"
+        kind = bar["role"] + " large" * _is_large(bar)
         label = bar["name"] if kind == "ours" else f"{bar['name']}, {bar['format'].split(', ')[-1]}"
         parts += [
             f'<text class="{kind}" x="{x + LABELS - 6}" y="{top + 6}" text-anchor="end">{escape(label)}</text>',

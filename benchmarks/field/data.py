@@ -38,6 +38,8 @@ def stored(dataset: str, store: str, layout: str) -> Path:
     match store:
         case "files":
             return source(dataset)
+        case "spark_ml_data" if layout == "raw":
+            return cached(name, lambda out: call("our_write.ingest", folder=source(dataset), output=out, codec="raw"))
         case "spark_ml_data" | "petastorm" if dataset == "stereo":
             return stereo.table(store)
         case "spark_ml_data" if dataset == "photos":

@@ -9,7 +9,9 @@ Result = dict[str, Any]
 """One contender's figures on one workload, as they are saved."""
 
 OURS, LIMIT, TORCH, PETASTORM = "spark_ml_data", "the limit", "torch DataLoader", "petastorm"
+TABLE, RAW_TABLE = "its table", "its table, raw"
 COMPACT = 1.25
+_THREADS = {"workers": 0, "threads": 2}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Target(NamedTuple):
     ratio: float
     among: Callable[[Result], bool]
     """The fastest of these counts."""
+    ours: str = TABLE
 
 
 class Workload(NamedTuple):
@@ -48,9 +51,9 @@ def _pools(first: int, **more: Any) -> list[Setting]:
     return [{"pool": "thread", "workers": count, **more} for count in dict.fromkeys([first, 2, 3, 4])]
 
 
-def _ours(store: str = OURS, format: str = "its table") -> Entry:
+def _ours(store: str = OURS, format: str = TABLE, layout: str = "") -> Entry:
     role = "ours" if store == OURS else "yardstick"
-    return Entry(OURS, format, "our_read.loader", store, "", "rows, in windows of 512 MiB", [{}], role)
+    return Entry(OURS, format, "our_read.loader", store, layout, "rows, in windows of 512 MiB", [{}], role)
 
 
 def _ray(format: str, store: str, layout: str) -> Entry:
@@ -58,27 +61,27 @@ def _ray(format: str, store: str, layout: str) -> Entry:
     return Entry("Ray Data", format, "ray_loader.loader", store, layout, "files, and rows inside each", settings)
 
 
-def _peers(layout: str, workers: int, *names: str) -> list[Entry]:
+def _peers(layout: str, first: Setting, *names: str) -> list[Entry]:
     """Those that run in the DataLoader's workers, on the same samples."""
     peers = {
         "pack": (TORCH, "one mapped file", "torch_loader.mapped", "all rows"),
-        "mosaic": ("Mosaic Streaming", "MDS", "mosaic_loader.loader", "shards, and rows across them"),
+        "mosaic": ("Mosaic Streaming", "MDS", "mosaic_loader.loader", "all rows"),
         "litdata": ("LitData", "chunks", "litdata_loader.loader", "chunks, and runs of 256 rows inside each"),
         "webdataset": ("WebDataset", "tar", "webdataset_loader.loader", "shards, and a buffer of rows"),
         "datasets": ("HF datasets", "Arrow", "datasets_loader.loader", "all rows"),
         "delta": ("deltatorch", "Delta", "deltatorch_loader.loader", "rows, inside a file only"),
     }
-    entries = []
+    others = _workers(2) if layout in ("rows", "blocks") else [*_workers(2), _THREADS, {"workers": 0, "threads": 3}]
+    settings, entries = [first, *(setting for setting in others if setting != first)], []
     for store in names or peers:
         name, files, loader, shuffles = peers[store]
         if layout == "blocks":
             shuffles = f"{shuffles.replace('rows', 'blocks')}; the user's code mixes 64 blocks"
-        settings = [setting for setting in _workers(workers) if store != "delta" or "prefetch" not in setting]
         entries.append(Entry(name, f"{files}, {layout}", loader, store, layout, shuffles, settings))
     return entries
 
 
-def _stereo(raw_workers: int) -> list[Entry]:
+def _stereo() -> list[Entry]:
     decoders = [*_workers(3, decoder="imagecodecs"), {"workers": 3, "decoder": "opencv"}]
     pools = [*_pools(2), {"pool": "process", "workers": 2}]
     return [
@@ -95,8 +98,9 @@ def _stereo(raw_workers: int) -> list[Entry]:
             _pools(2),
         ),
         _ray("Parquet, zstd", "delta", "zstd"),
-        *_peers("zstd", 2),
-        *_peers("raw", raw_workers, "pack", "litdata", "datasets"),
+        *_peers("zstd", _THREADS),
+        _ours(OURS, RAW_TABLE, "raw"),
+        *_peers("raw", _THREADS, "pack", "litdata", "datasets"),
     ]
 
 
@@ -114,12 +118,12 @@ def _photos() -> list[Entry]:
             _pools(3),
         ),
         _ray("Parquet, JPEG", "delta", "JPEG"),
-        *_peers("JPEG", 3, "mosaic", "litdata", "webdataset", "datasets", "delta"),
+        *_peers("JPEG", {"workers": 3}, "mosaic", "litdata", "webdataset", "datasets", "delta"),
     ]
 
 
-def _table(queue: int, workers: int) -> list[Entry]:
-    """`queue` is a little more than a row group, and `workers` is for blocks of rows."""
+def _table(queue: int) -> list[Entry]:
+    """`queue` is a little more than a row group."""
     gathers = [{"workers": count, "batches": batches} for count in (0, 2) for batches in (1, 16)]
     threads = [{"threads": False}, {"threads": True}]
     by_petastorm = ("petastorm_read.tabular", "files", "")
@@ -129,8 +133,8 @@ def _table(queue: int, workers: int) -> list[Entry]:
         Entry(PETASTORM, "Parquet, queue", *by_petastorm, "files, and a buffer of rows", _pools(2, queue=queue)),
         Entry(PETASTORM, "Parquet", *by_petastorm, "files, and rows inside each", _pools(2)),
         _ray("Parquet", "files", ""),
-        *_peers("rows", 2, "mosaic", "litdata"),
-        *_peers("blocks", workers, "mosaic", "litdata", "webdataset", "datasets", "delta"),
+        *_peers("rows", {"workers": 2}, "mosaic", "litdata"),
+        *_peers("blocks", {"workers": 0}, "mosaic", "litdata", "webdataset", "datasets", "delta"),
         Entry(
             "bare pyarrow loop",
             "Parquet",
@@ -155,20 +159,25 @@ def _is_compact_peer(result: Result) -> bool:
 
 
 _ALL = Target("the best peer", 1, lambda result: result["role"] == "peer")
+_ALL_ON_RAW = _ALL._replace(against="the best peer, ours being raw too", ours=RAW_TABLE)
+_COMPACT = Target(f"the best peer within {COMPACT}x the source's size", 1, _is_compact_peer)
 WORKLOADS = {
     "crops": Workload(
         "Stereo crops: 256 x 512 of four fields, in batches of 8",
         "stereo",
-        _stereo(2),
+        _stereo(),
         [
             _named(TORCH, 10, "source files"),
-            Target(f"the best peer within {COMPACT}x the source's size", 3, _is_compact_peer),
+            _COMPACT._replace(ratio=3),
             _named(LIMIT, 0.8),
             _named(PETASTORM, 8, "its PNG codec"),
         ],
     ),
     "frames": Workload(
-        "Whole frames: four fields, in batches of 8", "stereo", _stereo(0), [_ALL, _named(TORCH, 3, "source files")]
+        "Whole frames: four fields, in batches of 8",
+        "stereo",
+        _stereo(),
+        [_COMPACT, _ALL_ON_RAW, _named(TORCH, 3, "source files")],
     ),
     "photos": Workload(
         "JPEG, resized: about 375 x 500 to 224 x 224, in batches of 64", "photos", _photos(), [_ALL, _named(TORCH, 1.3)]
@@ -179,8 +188,8 @@ WORKLOADS = {
     "tabular": Workload(
         "Tabular rows: 40 numeric columns, in batches of 1,024",
         "numbers",
-        _table(150_000, 0),
+        _table(150_000),
         [_ALL, _named(PETASTORM, 5, "Parquet, queue"), _named("bare pyarrow loop", 0.75)],
     ),
-    "embeddings": Workload("Embeddings: 768 floats, in batches of 1,024", "embeddings", _table(9_600, 0), [_ALL]),
+    "embeddings": Workload("Embeddings: 768 floats, in batches of 1,024", "embeddings", _table(9_600), [_ALL]),
 }

@@ -44,7 +44,7 @@ def _cells(result: Result) -> list[str]:
 
 def verdict(target: Target, results: list[Result]) -> list[str]:
     ran = [result for result in results if "failure" not in result]
-    ours = next((result for result in ran if result["role"] == "ours"), None)
+    ours = next((result for result in ran if (result["role"], result["format"]) == ("ours", target.ours)), None)
     best = max(filter(target.among, ran), key=lambda result: result["warm"]["rate"], default=None)
     if not (ours and best):
         return [target.against, "", "", f"{target.ratio:g}x: not measured"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.field import data, report
-from benchmarks.field.entries import LIMIT, WORKLOADS, Entry, Result
+from benchmarks.field.entries import LIMIT, TABLE, WORKLOADS, Entry, Result
 from benchmarks.harness import DATA, Failure, cached, call, environment, size_of
 
 RESULTS = DATA / "field.json"
@@ -25,7 +25,7 @@ def contenders(*workloads: str) -> list[tuple[str, str]]:
     """The name and format of each, in the order of the tables."""
     return [
         *((entry.name, entry.format) for name in workloads for entry in WORKLOADS[name].entries),
-        (LIMIT, "its table"),
+        (LIMIT, TABLE),
     ]
 
 
@@ -94,7 +94,7 @@ def compare(workload: str, repeats: int, *, only: Sequence[str] = (), tune: bool
     results = []
     for entry in turns:
         results.append(_measure(workload, entry, repeats * 2 / 3, tune, whole) | {"time": time.time()})
-    if own := sorted((one for one in results if one["role"] == "ours"), key=lambda one: one["warm"]["rate"]):
+    if own := sorted((one for one in results if one["format"] == ours.format), key=lambda one: one["warm"]["rate"]):
         results.append(own[len(own) // 2])
     if chosen(LIMIT, ours.format, only):
         table = data.stored(dataset, ours.store, ours.layout)

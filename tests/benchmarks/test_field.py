@@ -16,7 +16,7 @@ if sys.platform != "linux":
 from benchmarks.contenders import digests, measuring, probes
 from benchmarks.contenders.tasks import Table
 from benchmarks.field import chart, report
-from benchmarks.field.entries import WORKLOADS
+from benchmarks.field.entries import RAW_TABLE, TABLE, WORKLOADS
 
 NAMES = ["id", "image", "mask"]
 
@@ -94,7 +94,8 @@ def test_pages_that_stay_mapped_are_not_called_evicted(tmp_path):
 
 
 def result(name, rate, size, role="peer"):
-    return {"name": name, "format": "a, <b>", "role": role, "warm": {"rate": rate}, "size": size, "source_size": 100}
+    format = TABLE if role == "ours" else "a, <b>"
+    return {"name": name, "format": format, "role": role, "warm": {"rate": rate}, "size": size, "source_size": 100}
 
 
 RESULTS = [
@@ -109,12 +110,14 @@ RESULTS = [
 def test_a_target_is_judged_against_the_fastest_peer_that_it_admits():
     assert report.verdict(WORKLOADS["crops"].targets[1], RESULTS)[2:] == ["2.25x", "3x: MISSED"]
     assert report.verdict(WORKLOADS["crops"].targets[1], RESULTS[:2])[2:] == ["9.00x", "3x: met"]
-    assert report.verdict(WORKLOADS["frames"].targets[0], RESULTS)[2:] == ["0.45x", "1x: MISSED"]
+    raw = result("spark_ml_data", 1000, 200, "ours") | {"format": RAW_TABLE}
+    assert report.verdict(WORKLOADS["frames"].targets[0], [raw, *RESULTS])[2:] == ["2.25x", "1x: met"]
+    assert report.verdict(WORKLOADS["frames"].targets[1], [*RESULTS, raw])[2:] == ["0.50x", "1x: MISSED"]
     assert report.verdict(WORKLOADS["frames"].targets[0], RESULTS[:1])[3] == "1x: not measured"
 
 
 def test_the_chart_draws_bars_in_proportion():
     bars = ElementTree.fromstring(chart.svg({"crops": RESULTS})).findall("{*}rect")
     widths = [float(bar.get("width")) for bar in bars]
-    assert [bar.get("class") for bar in bars] == ["large", "ours", "peer", "peer"]
+    assert [bar.get("class") for bar in bars] == ["peer large", "ours", "peer", "peer"]
     assert np.divide(widths, widths[0]) == pytest.approx([1, 0.45, 0.2, 0.05], abs=0.001)
