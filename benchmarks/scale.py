@@ -128,14 +128,10 @@ def gil(repeats: int) -> None:
     """The time under the GIL for a crop of that table, and the rate that it allows on any number of cores."""
     table, rows = cached("scale-long-table", _link_long_table), []
     for batch_size in (8, 32):
-        run = call("our_read.python_time", table=table, batch_size=batch_size, crop=CROP, seconds=3 * repeats)
-        allowed = 1 / run["python"]
-        verdict = f"{GIL_RATE:,}: {'met' if allowed >= GIL_RATE else 'MISSED'}"
-        rows.append(
-            [str(batch_size), *(f"{run[key] * 1e6:,.0f}" for key in ("cpu", "python")), f"{allowed:,.0f}", verdict]
-        )
-    header = ["batch size", "all threads", "those that run Python", "crops/s that this allows", "target"]
-    show("CPU µs a crop. The GIL is held for no longer than the threads that run Python work", header, rows)
+        held = call("our_read.gil_seconds", table=table, batch_size=batch_size, crop=CROP, seconds=10 * repeats)
+        verdict = f"{GIL_RATE:,}: {'met' if held * GIL_RATE <= 1 else 'MISSED'}"
+        rows.append([str(batch_size), f"{held * 1e6:,.0f}", f"{1 / held:,.0f}", verdict])
+    show("Time under the GIL", ["batch size", "µs a crop", "crops/s that this allows", "target"], rows)
 
 
 def planning(repeats: int) -> None:

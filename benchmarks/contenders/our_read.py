@@ -1,12 +1,17 @@
 """This package's loader, with its default settings."""
 
+import ctypes
+import os
+import re
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 
 import spark_ml_data as smd
@@ -15,6 +20,9 @@ from benchmarks.contenders import tabular_rows
 from benchmarks.contenders.measuring import Epochs
 from benchmarks.contenders.tasks import PHOTO_SIDE, Task
 from benchmarks.contenders.timing import Batch, race
+
+_PR_SET_PTRACER = 0x59616D61
+_SAMPLES_A_SECOND = 250
 
 
 @contextmanager
@@ -54,24 +62,24 @@ def tabular(table: str, repeats: int) -> dict[str, Any]:
     return race(epoch, [{}], key="id", repeats=repeats, describe=tabular_rows.describe)
 
 
-def python_time(table: str, batch_size: int, crop: list[int], seconds: float) -> dict[str, float]:
-    """CPU seconds a row: of the whole process, and of the threads that can take the GIL, the trainer's among them."""
-
-    def clocks() -> np.ndarray:
-        threads = [time.pthread_getcpuclockid(thread.ident or 0) for thread in threading.enumerate()]
-        return np.array([time.process_time(), sum(map(time.clock_gettime, threads))])
-
-    def take(batches: Iterator[Batch], seconds: float) -> int:
-        until, rows = time.perf_counter() + seconds, 0
-        while time.perf_counter() < until:
-            rows += len(next(batches)["left"])
-        return rows
-
-    with smd.open_dataset(table).dataloader(batch_size, mix="even", crop=tuple(crop)) as loader:
-        take(batches := iter(loader), 1)
-        before = clocks()
-        rows = take(batches, seconds)
-        return dict(zip(("cpu", "python"), (clocks() - before) / rows, strict=True))
+def gil_seconds(table: str, batch_size: int, crop: list[int], seconds: int) -> float:
+    """For a row, as py-spy samples it. One thread decodes, so that a thread with the GIL seldom waits for a core."""
+    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getpid()))  # Lets our own child read our memory.
+    spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking", "--pid", str(os.getpid())]
+    spy += ["--rate", str(_SAMPLES_A_SECOND), "--duration", str(seconds), "--format", "raw", "--output", "stacks"]
+    with smd.open_dataset(table).dataloader(batch_size, mix="even", crop=tuple(crop), threads=1) as loader:
+        batches = iter(loader)
+        for _ in range(1000 // batch_size):
+            next(batches)
+        with subprocess.Popen(spy, stdout=subprocess.PIPE, text=True) as sampler:
+            began, rows = time.perf_counter(), 0
+            while time.perf_counter() < began + seconds:
+                next(batches)
+                rows += batch_size
+            report = sampler.communicate()[0]
+    # A stack that changed while it was read is an error to py-spy, and also a sign of running Python.
+    [counts] = re.findall(r"Samples: (\d+) Errors: (\d+)", report)
+    return sum(map(int, counts)) / _SAMPLES_A_SECOND / rows
 
 
 def memory(table: str, copies: int, window: int, prefetch: int, crop: list[int]) -> dict[str, int]:

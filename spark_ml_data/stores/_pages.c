@@ -147,13 +147,13 @@ static bool read_chunk(Walk walk, Value *values, Value *dictionary, int64_t rows
         read_struct(&walk, 1, header, details);
         Walk page = part(&walk, header[STORED_SIZE]);
         int64_t count = details[COUNT], encoding = details[ENCODING];
-        if (page.failed || header[SIZE] != header[STORED_SIZE] || count < 1 || count > rows) return false;
+        if (page.failed || header[SIZE] != header[STORED_SIZE] || count < 0 || count > rows) return false;
         if (header[TYPE] == DICTIONARY_PAGE && !pages && (encoding == PLAIN || encoding == PLAIN_DICTIONARY)) {
             if (!read_page(page, dictionary, entries = count, false, NULL, 0)) return false;
             continue;
         }
         bool is_indexed = encoding == PLAIN_DICTIONARY || encoding == RLE_DICTIONARY;
-        if (header[TYPE] != DATA_PAGE || (encoding != PLAIN && !is_indexed)) return false;
+        if (header[TYPE] != DATA_PAGE || !count || (encoding != PLAIN && !is_indexed)) return false;
         if (optional && details[LEVELS_ENCODING] != RLE) return false;
         if (!read_page(page, values, count, optional, is_indexed ? dictionary : NULL, entries)) return false;
         values += count, rows -= count;

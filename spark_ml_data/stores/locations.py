@@ -63,7 +63,8 @@ class Location:
         def below(parent: str) -> str:
             return f"{parent.rstrip('/')}/{relative}"
 
-        return replace(self, path=below(self.path), url=below(self.url), spark_url=below(self.spark_url))
+        paths = below(self.path), below(self.url), below(self.spark_url)
+        return Location(self.scheme, self.authority, *paths, self.storage_options)
 
     def __str__(self) -> str:
         return self.url

@@ -31,7 +31,12 @@ _live: weakref.WeakSet[_Owner] = weakref.WeakSet()
 
 @functools.lru_cache(maxsize=4096)
 def can_map(path: str) -> bool:
-    real = os.path.realpath(path)
+    return _is_on_this_machine(path if os.path.islink(path) else os.path.dirname(path))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_on_this_machine(path: str) -> bool:
+    real = os.path.realpath(path) + "/"
     above = [mount for mount in _mounts() if real.startswith(mount.rstrip("/") + "/")]
     return bool(above) and _mounts()[max(above, key=len)] in _ON_THIS_MACHINE
 

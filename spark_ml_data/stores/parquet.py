@@ -1,5 +1,6 @@
 """The row groups of Parquet files as a store. Footers are loaded when first needed, and only so many are kept."""
 
+import itertools
 import os
 import threading
 import uuid
@@ -25,6 +26,7 @@ from spark_ml_data.stores.retries import in_parallel, retried
 # A parsed footer takes about 1 KB for each column of each row group.
 CACHED_COLUMN_CHUNKS = 128_000
 _CHUNKS_PER_FILE = 32
+_RECENT = 16
 _SCAN_BYTES = 32 << 20
 # Below this many rows, weighing a row group's statistics costs more than reading it.
 _PRUNED_ROWS = 32
@@ -46,6 +48,12 @@ class _FooterCache:
             if key in self._footers:
                 self._footers.move_to_end(key)
             return self._footers.get(key)
+
+    def latest(self, store: str) -> Footer | None:
+        """One that this store used lately."""
+        with self._lock:
+            recent = itertools.islice(reversed(self._footers.items()), _RECENT)
+            return next((footer for key, footer in recent if key[0] == store), None)
 
     def add(self, key: tuple[str, int], footer: Footer) -> None:
         with self._lock:
@@ -78,6 +86,7 @@ class ParquetStore(Store):
         self.blocks = Blocks(rows, nbytes, source)
         self._root, self._files, self._mapping = root, index.files, mapping
         self._types = {column.name: column.type for column in index.schema}
+        self._type_ids = {name: type.id for name, type in self._types.items()}
         self._token = uuid.uuid4().hex
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
@@ -92,14 +101,9 @@ class ParquetStore(Store):
         file = self._files[number]
         footer = _footers.get((self._token, number)) or retried(file.locate(self._root), partial(self._footer, number))
         stored = [name for name in columns if name not in file.constants]
-        found = footer.lists(
-            self._group.item(block), rows, [name for name in stored if self._is_as_typed(footer, name)]
-        )
+        found = footer.lists(self._group.item(block), rows, stored, self._type_ids)
         found |= {name: [None] * rows for name in stored if name not in footer.columns}
         return found if stop - start == rows else {name: values[start:stop] for name, values in found.items()}
-
-    def _is_as_typed(self, footer: Footer, name: str) -> bool:
-        return name in footer.columns and footer.columns[name].type.id == self._types[name].id
 
     def stamp(self) -> str:
         """Files of two folders can agree in name, size and time."""
@@ -154,13 +158,13 @@ class ParquetStore(Store):
     def _footer(self, number: int) -> Footer:
         footer = _footers.get((self._token, number))
         if footer is None:
-            footer = Footer(self._root, self._files[number], self._mapping)
+            footer = Footer(self._root, self._files[number], self._mapping, _footers.latest(self._token))
             self._check(number, footer)
             _footers.add((self._token, number), footer)
         return footer
 
     def _check(self, number: int, footer: Footer) -> None:
-        first, last = np.searchsorted(self._file, [number, number + 1])
+        first, last = self._file.searchsorted((number, number + 1)).tolist()
         metadata = footer.metadata
         if metadata.num_row_groups <= self._group[last - 1] or metadata.num_rows != self.blocks.rows[first:last].sum():
             raise ValueError(

@@ -54,6 +54,10 @@ def test_values_are_found_among_any_nulls_and_pages(values_in, seed):
     assert values_in(chunk, len(values), optional=nullable) == values
 
 
+def test_a_column_of_nulls_is_found_behind_its_empty_dictionary(values_in):
+    assert values_in(chunk_of([None] * 3, True, use_dictionary=True), 3, optional=True, text=True) == [None] * 3
+
+
 @pytest.mark.parametrize(
     "options",
     [{"data_page_version": "2.0"}, {"compression": "zstd"}, {"column_encoding": "DELTA_LENGTH_BYTE_ARRAY"}],
