@@ -3,28 +3,19 @@
  * Arrow's reader copies each value twice, which for image cells costs as much as decoding a crop of them. Whatever is
  * not as expected is declined, and Arrow then reads or refuses it. */
 
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include "_pages.h"
 
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#endif
+#include <errno.h>
+#include <sys/mman.h>
+
 #if defined(__linux__) && !defined(MADV_POPULATE_READ)
 #define MADV_POPULATE_READ 22
 #endif
 
-/* Field numbers and values of parquet.thrift, then types of Thrift's compact protocol. */
+/* Field numbers and values of parquet.thrift. */
 enum { TYPE = 1, SIZE = 2, STORED_SIZE = 3, DATA_HEADER = 5, DICTIONARY_HEADER = 7 };
 enum { COUNT = 1, ENCODING = 2, LEVELS_ENCODING = 3, FIELDS = 4 };
 enum { DATA_PAGE = 0, DICTIONARY_PAGE = 2, PLAIN = 0, PLAIN_DICTIONARY = 2, RLE = 3, RLE_DICTIONARY = 8 };
-enum { YES = 1, NO = 2, INT32 = 5, INT64 = 6, BINARY = 8, STRUCT = 12, DEEPEST = 3 };
 /* Linux allows a process 65,530 maps. */
 enum { MOST_MAPS = 16384 };
 
@@ -39,56 +30,13 @@ typedef struct {
     bool found;
 } Chunk;
 
-/* A walk that would pass its end stays where it is, and is marked as failed. */
-typedef struct {
-    const uint8_t *at, *end;
-    bool failed;
-} Walk;
-
-static const uint8_t *take(Walk *walk, uint64_t nbytes) {
-    if (walk->failed || nbytes > (uint64_t)(walk->end - walk->at)) return walk->failed = true, NULL;
-    return (walk->at += nbytes) - nbytes;
-}
-
-static uint8_t byte(Walk *walk) {
-    const uint8_t *at = take(walk, 1);
-    return at ? *at : 0;
-}
-
-static uint32_t word(Walk *walk) {
-    const uint8_t *at = take(walk, 4);
-    return at ? at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24 : 0;
-}
-
-static uint64_t varint(Walk *walk) {
-    uint64_t value = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-        uint8_t next = byte(walk);
-        value |= (uint64_t)(next & 127) << shift;
-        if (next < 128) return value;
-    }
-    return walk->failed = true, 0;
-}
-
-static Walk part(Walk *walk, uint64_t nbytes) {
-    const uint8_t *at = take(walk, nbytes);
-    return at ? (Walk){at, at + nbytes, false} : *walk;
-}
-
-/* Notes a struct's first numbers in `numbers`, and those of its data or dictionary header in `details`. Either may be NULL. */
-static void read_struct(Walk *walk, int depth, int64_t *numbers, int64_t *details) {
-    uint64_t field = 0;
-    for (uint8_t tag; (tag = byte(walk));) {
-        int type = tag & 15;
-        field += tag >> 4;
-        if (tag < 16 || depth > DEEPEST) walk->failed = true;
-        else if (type == STRUCT)
-            read_struct(walk, depth + 1, field == DATA_HEADER || field == DICTIONARY_HEADER ? details : NULL, NULL);
-        else if (type == BINARY) take(walk, varint(walk));
-        else if (type == INT32 || type == INT64) {
-            uint64_t zigzag = varint(walk);
-            if (numbers && field < FIELDS) numbers[field] = (int64_t)(zigzag >> 1) ^ -(int64_t)(zigzag & 1);
-        } else if (type != YES && type != NO) walk->failed = true;
+/* Notes a struct's first numbers in `numbers`, and those of its data or dictionary header in `details`, if any. */
+static void read_struct(Walk *walk, int64_t *numbers, int64_t *details) {
+    for (Field field = {0}; next_field(walk, &field);) {
+        if (details && field.type == STRUCT && (field.id == DATA_HEADER || field.id == DICTIONARY_HEADER))
+            read_struct(walk, details, NULL);
+        else if (field.type == INT32 && field.id < FIELDS) numbers[field.id] = integer(walk);
+        else skip(walk, field.type, 0);
     }
 }
 
@@ -144,7 +92,7 @@ static bool read_page(Walk page, Value *values, int64_t count, bool optional, co
 static bool read_chunk(Walk walk, Value *values, Value *dictionary, int64_t rows, bool optional) {
     for (int64_t entries = 0, pages = 0; rows; pages++) {
         int64_t header[FIELDS] = {-1, -1, -1, -1}, details[FIELDS] = {-1, -1, -1, -1};
-        read_struct(&walk, 1, header, details);
+        read_struct(&walk, header, details);
         Walk page = part(&walk, header[STORED_SIZE]);
         int64_t count = details[COUNT], encoding = details[ENCODING];
         if (page.failed || header[SIZE] != header[STORED_SIZE] || count < 0 || count > rows) return false;
@@ -187,14 +135,10 @@ static void free_map(PyObject *self) {
 }
 
 static void open_map(Map *map, const char *path, long long size, long long modified) {
-    struct stat status;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = open_unchanged(path, size, modified);
     if (file < 0) return;
-    if (!fstat(file, &status) && status.st_size == size &&
-        (modified == -1 || status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec == modified)) {
-        void *bytes = mmap(NULL, map->nbytes, PROT_READ, MAP_SHARED, file, map->offset);
-        map->bytes = bytes == MAP_FAILED ? NULL : bytes;
-    }
+    void *bytes = mmap(NULL, map->nbytes, PROT_READ, MAP_SHARED, file, map->offset);
+    map->bytes = bytes == MAP_FAILED ? NULL : bytes;
     close(file);
 }
 
@@ -287,7 +231,8 @@ static PyObject *read_columns(PyObject *module, PyObject *arguments) {
 static PyType_Slot slots[] = {{Py_bf_getbuffer, view_map}, {Py_tp_dealloc, free_map}, {0}};
 static PyType_Spec map_spec = {"spark_ml_data.stores._pages.Map", sizeof(Map), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-static PyMethodDef methods[] = {{"read_columns", read_columns, METH_VARARGS}, {0}};
+static PyMethodDef methods[] = {
+    {"read_columns", read_columns, METH_VARARGS}, {"read_footer", read_footer, METH_VARARGS}, {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_pages", NULL, -1, methods};
 
 PyMODINIT_FUNC PyInit__pages(void) {

@@ -13,14 +13,6 @@ import pyarrow.parquet as pq
 from spark_ml_data.schema.fields import METADATA_KEY
 from spark_ml_data.stores.columns import is_list, storage
 from spark_ml_data.stores.locations import Location, locate
-from spark_ml_data.stores.mapping import can_map
-
-try:
-    from spark_ml_data.stores import _pages
-
-    read_columns = _pages.read_columns
-except ImportError:  # installed with no C compiler
-    read_columns = None  # type: ignore[assignment]
 
 SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 # On a column of a table's schema: how files know it, where they do not use its name.
@@ -52,47 +44,10 @@ class DataFile:
         return root / self.path if self.path else root
 
 
-class _Columns:
-    """What follows from a file's schema. That costs more than parsing a footer, so files that agree share it."""
-
-    def __init__(self, reader: pq.ParquetReader, mapping: pa.Schema | None, location: Location) -> None:
-        self._schema, self._keys = schema, keys = reader.metadata.schema, reader.metadata.metadata
-        stored = list(reader.schema_arrow)
-        spark_schema = (keys or {}).get(SPARK_SCHEMA_KEY)
-        if mapping is not None:
-            stored = _renamed(stored, mapping)
-        elif spark_schema and METADATA_KEY.encode() in spark_schema:
-            stored = _with_spark_kinds(stored, json.loads(spark_schema))
-        self.fields: dict[str, pa.Field] = {}
-        self.leaves: dict[str, range] = {}
-        self.int96: set[str] = set()
-        self.of_bytes: dict[str, tuple[int, int, bool, bool]] = {}
-        """For each column of bytes or text: its type's id, its leaf, and whether it has nulls' levels and is text."""
-        leaf = 0
-        for column in stored:
-            name, type = column.name, column.type
-            if name in self.fields:
-                raise ValueError(f"{location} has two columns called {name!r}. Rename one of them.")
-            if pa.types.is_timestamp(type) and schema.column(leaf).physical_type == "INT96":
-                self.int96.add(name)
-            elif (is_text := pa.types.is_string(type)) or pa.types.is_binary(type):
-                self.of_bytes[name] = type.id, leaf, schema.column(leaf).max_definition_level > 0, is_text
-            self.fields[name] = column
-            self.leaves[name] = range(leaf, leaf := leaf + count_leaves(type))
-
-    def suit(self, metadata: pq.FileMetaData) -> bool:
-        return metadata.schema.equals(self._schema) and metadata.metadata == self._keys
-
-
 class Footer:
-    """What it takes to read a file. It holds no file descriptor, and threads may share it.
+    """What it takes to read a file. It holds no file descriptor, and threads may share it."""
 
-    `other` is any footer that was opened with the same `mapping`.
-    """
-
-    def __init__(
-        self, root: Location, file: DataFile, mapping: pa.Schema | None = None, other: "Footer | None" = None
-    ) -> None:
+    def __init__(self, root: Location, file: DataFile, mapping: pa.Schema | None = None) -> None:
         self._file = file
         self._location = file.locate(root)
         # A remote handle is only a name and a size, and keeping it saves a request per read.
@@ -100,11 +55,27 @@ class Footer:
         reader = pq.ParquetReader()
         reader.open(self._handle or self._open(), coerce_int96_timestamp_unit="us")
         self.metadata: pq.FileMetaData = reader.metadata
-        self._shared: _Columns = (
-            other._shared if other and other._shared.suit(self.metadata) else _Columns(reader, mapping, self._location)
-        )
-        self.columns, self.leaves, self._int96 = self._shared.fields, self._shared.leaves, self._shared.int96
+        stored = list(reader.schema_arrow)
+        spark_schema = (self.metadata.metadata or {}).get(SPARK_SCHEMA_KEY)
+        if mapping is not None:
+            stored = _renamed(stored, mapping)
+        elif spark_schema and METADATA_KEY.encode() in spark_schema:
+            stored = _with_spark_kinds(stored, json.loads(spark_schema))
+        self.columns: dict[str, pa.Field] = {}
+        self.leaves: dict[str, range] = {}
+        first = 0
+        for column in stored:
+            if column.name in self.columns:
+                raise ValueError(f"{self._location} has two columns called {column.name!r}. Rename one of them.")
+            self.columns[column.name] = column
+            self.leaves[column.name] = range(first, first := first + count_leaves(column.type))
         self._mapped = mapping is not None
+        self._int96 = {
+            name
+            for name, column in self.columns.items()
+            if pa.types.is_timestamp(column.type)
+            and self.metadata.schema.column(self.leaves[name][0]).physical_type == "INT96"
+        }
 
     def read(self, groups: Sequence[int], columns: Sequence[str]) -> list[pa.ChunkedArray]:
         """These columns, which the file has, of whole row groups."""
@@ -129,22 +100,6 @@ class Footer:
         if self._mapped:
             return [_viewed(array, self.columns[name].type) for name, array in zip(columns, arrays, strict=True)]
         return arrays
-
-    def lists(self, group: int, rows: int, columns: Iterable[str], type_ids: Mapping[str, int]) -> dict[str, list[Any]]:
-        """For `Store.lists`: those of these columns that have the table's type and lie uncompressed in a local file."""
-        if read_columns is None or not can_map(self._location.path):
-            return {}
-        column_at, of_bytes, names, chunks = self.metadata.row_group(group).column, self._shared.of_bytes, [], []
-        for name in columns:
-            if name in of_bytes:
-                type_id, leaf, optional, is_text = of_bytes[name]
-                if type_id == type_ids[name] and (chunk := column_at(leaf)).compression == "UNCOMPRESSED":
-                    start = chunk.dictionary_page_offset or chunk.data_page_offset
-                    names.append(name)
-                    chunks.append((start, chunk.total_compressed_size, optional, is_text))
-        file, modified = self._file, -1 if self._file.modified is None else self._file.modified
-        found = read_columns(os.fsencode(self._location.path), file.size, modified, rows, chunks)
-        return {name: values for name, values in zip(names, found or (), strict=False) if values is not None}
 
     def _check_remote(self, modified: int) -> None:
         """A kept handle would go on reading a rewritten object at the old offsets."""

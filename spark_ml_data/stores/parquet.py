@@ -1,6 +1,5 @@
 """The row groups of Parquet files as a store. Footers are loaded when first needed, and only so many are kept."""
 
-import itertools
 import os
 import threading
 import uuid
@@ -20,13 +19,13 @@ from spark_ml_data.stores.filesystems import REMOTE_THREADS
 from spark_ml_data.stores.footers import Footer
 from spark_ml_data.stores.index import MIXED, Index
 from spark_ml_data.stores.locations import Location
+from spark_ml_data.stores.pages import InPlace
 from spark_ml_data.stores.pruning import between_extremes, equal_to, satisfiable
 from spark_ml_data.stores.retries import in_parallel, retried
 
 # A parsed footer takes about 1 KB for each column of each row group.
 CACHED_COLUMN_CHUNKS = 128_000
 _CHUNKS_PER_FILE = 32
-_RECENT = 16
 _SCAN_BYTES = 32 << 20
 # Below this many rows, weighing a row group's statistics costs more than reading it.
 _PRUNED_ROWS = 32
@@ -48,12 +47,6 @@ class _FooterCache:
             if key in self._footers:
                 self._footers.move_to_end(key)
             return self._footers.get(key)
-
-    def latest(self, store: str) -> Footer | None:
-        """One that this store used lately."""
-        with self._lock:
-            recent = itertools.islice(reversed(self._footers.items()), _RECENT)
-            return next((footer for key, footer in recent if key[0] == store), None)
 
     def add(self, key: tuple[str, int], footer: Footer) -> None:
         with self._lock:
@@ -86,8 +79,8 @@ class ParquetStore(Store):
         self.blocks = Blocks(rows, nbytes, source)
         self._root, self._files, self._mapping = root, index.files, mapping
         self._types = {column.name: column.type for column in index.schema}
-        self._type_ids = {name: type.id for name, type in self._types.items()}
         self._token = uuid.uuid4().hex
+        self._in_place = InPlace(root, index.schema, self._token)
 
     def read(self, block: int, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
         rows = int(self.blocks.rows[block])
@@ -95,14 +88,9 @@ class ParquetStore(Store):
         return table if stop - start == rows else table.slice(start, stop - start)
 
     def lists(self, block: int, start: int, stop: int, columns: Sequence[str]) -> dict[str, list[Any]]:
-        if not self._root.is_local:
-            return {}
         number, rows = self._file.item(block), self.blocks.rows.item(block)
-        file = self._files[number]
-        footer = _footers.get((self._token, number)) or retried(file.locate(self._root), partial(self._footer, number))
-        stored = [name for name in columns if name not in file.constants]
-        found = footer.lists(self._group.item(block), rows, stored, self._type_ids)
-        found |= {name: [None] * rows for name in stored if name not in footer.columns}
+        footer = partial(self._footer, number)
+        found = self._in_place.lists(self._files[number], footer, self._group.item(block), rows, columns)
         return found if stop - start == rows else {name: values[start:stop] for name, values in found.items()}
 
     def stamp(self) -> str:
@@ -158,13 +146,13 @@ class ParquetStore(Store):
     def _footer(self, number: int) -> Footer:
         footer = _footers.get((self._token, number))
         if footer is None:
-            footer = Footer(self._root, self._files[number], self._mapping, _footers.latest(self._token))
+            footer = Footer(self._root, self._files[number], self._mapping)
             self._check(number, footer)
             _footers.add((self._token, number), footer)
         return footer
 
     def _check(self, number: int, footer: Footer) -> None:
-        first, last = self._file.searchsorted((number, number + 1)).tolist()
+        first, last = np.searchsorted(self._file, [number, number + 1])
         metadata = footer.metadata
         if metadata.num_row_groups <= self._group[last - 1] or metadata.num_rows != self.blocks.rows[first:last].sum():
             raise ValueError(

@@ -9,7 +9,7 @@ import pytest
 import spark_ml_data as smd
 from spark_ml_data.schema.cells import checksum
 from spark_ml_data.schema.fields import Codec, Field, Kind, with_field
-from spark_ml_data.stores import footers
+from spark_ml_data.stores import pages
 from tests.conftest import lacking
 from tests.loader.tables import cell
 
@@ -18,14 +18,14 @@ PLAIN = {"compression": "none", "use_dictionary": False, "data_page_version": "1
 
 @pytest.fixture
 def values_in(tmp_path):
-    if footers.read_columns is None:
+    if pages._pages is None:
         lacking("the C extensions are not built; run `python build.py test` with a C compiler")
 
     def read(chunk, rows, *, optional, text=False):
         path = tmp_path / "chunk"
         path.unlink(missing_ok=True)
         path.write_bytes(b"PAR1" + chunk)
-        [found] = footers.read_columns(bytes(path), 4 + len(chunk), -1, rows, [(4, len(chunk), optional, text)])
+        [found] = pages._pages.read_columns(bytes(path), 4 + len(chunk), -1, rows, [(4, len(chunk), optional, text)])
         return found
 
     return read
@@ -46,11 +46,11 @@ def test_values_are_found_among_any_nulls_and_pages(values_in, seed):
     nulls = rng.choice([0, 0.05, 0.5, 1])
     values = [None if rng.random() < nulls else rng.bytes(rng.integers(40)) for _ in range(rng.integers(1, 200))]
     nullable = bool(nulls or seed % 2)
-    pages = {"data_page_size": int(rng.integers(1, 2000)), "write_batch_size": int(rng.integers(1, 50))}
+    sizes = {"data_page_size": int(rng.integers(1, 2000)), "write_batch_size": int(rng.integers(1, 50))}
     if seed % 4 < 2 and nulls < 1:  # A dictionary that outgrows its limit is followed by plain pages.
-        pages |= {"use_dictionary": True, "dictionary_pagesize_limit": int(rng.choice([300, 10**6]))}
+        sizes |= {"use_dictionary": True, "dictionary_pagesize_limit": int(rng.choice([300, 10**6]))}
         values += [values[-1], b"again"] * 9 + [b"again"] * 20
-    chunk = chunk_of(values, nullable, write_statistics=bool(seed % 3), write_page_checksum=seed % 5 == 0, **pages)
+    chunk = chunk_of(values, nullable, write_statistics=bool(seed % 3), write_page_checksum=seed % 5 == 0, **sizes)
     assert values_in(chunk, len(values), optional=nullable) == values
 
 
@@ -89,11 +89,68 @@ def test_a_changed_file_or_a_chunk_past_its_end_is_left_to_arrow(tmp_path):
     size, modified = len(chunk), path.stat().st_mtime_ns
 
     def read(size, modified, offset=0):
-        return footers.read_columns(bytes(path), size, modified, 1, [(offset, len(chunk), False, False)])
+        return pages._pages.read_columns(bytes(path), size, modified, 1, [(offset, len(chunk), False, False)])
 
     assert read(size, modified) == [[b"a"]]
     assert read(size + 1, modified) == read(size, modified + 1) == [None]
     assert read(size, modified, 1) is read(size, modified, -1) is None
+
+
+def outline_of(path, content):
+    path.write_bytes(content)
+    found = pages._pages.read_footer(bytes(path), len(content), -1)
+    return found and (found[:2], np.frombuffer(found[3], np.int64).reshape(-1, found[2]).tolist())
+
+
+def parquet_of(table, rows, **options):
+    pq.write_table(table, file := io.BytesIO(), rows, **options)
+    return file.getvalue()
+
+
+@pytest.mark.usefixtures("values_in")
+@pytest.mark.parametrize("seed", range(12))
+def test_a_footers_chunks_are_where_arrow_says(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    rows = int(rng.integers(1, 40))
+    kinds = [[b"x" * n for n in range(rows)], [{"a": [n], "b": None if n else "b"} for n in range(rows)], range(rows)]
+    table = pa.table({f"c{n}": kinds[rng.integers(3)] for n in range(rng.integers(1, 20))})
+    compression = {name: str(rng.choice(["none", "zstd"])) for name in table.column_names}
+    options = {"use_dictionary": bool(seed % 2), "write_page_index": bool(seed % 3), "compression": compression}
+    content = parquet_of(table, int(rng.integers(1, 4)), sorting_columns=[pq.SortingColumn(0)], **options)
+    footer, expected = pq.read_metadata(io.BytesIO(content)), []
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        expected.append([group.num_rows])
+        for chunk in map(group.column, range(group.num_columns)):
+            size = chunk.total_compressed_size if chunk.compression == "UNCOMPRESSED" else -1
+            expected[-1] += [chunk.dictionary_page_offset or chunk.data_page_offset, size]
+    assert outline_of(tmp_path / "a", content)[1] == expected
+
+
+@pytest.mark.usefixtures("values_in")
+def test_a_damaged_footer_is_left_to_arrow_or_gives_no_other_rows_of_a_column(tmp_path):
+    table = pa.table({"a": [b"one", b"two", None], "b": ["three", None, "four"]})
+    content = parquet_of(table, 2, store_schema=False, write_statistics=False, **PLAIN)
+    sound, declined = outline_of(tmp_path / "a", content), 0
+    assert [line[0] for line in sound[1]] == [2, 1]
+    for at in range(len(content) - 8 - int.from_bytes(content[-8:-4], "little"), len(content)):
+        for bit in range(8):
+            found = outline_of(tmp_path / "a", content[:at] + bytes([content[at] ^ 1 << bit]) + content[at + 1 :])
+            declined += found is None
+            for line, before in zip(found[1] if found else [], sound[1], strict=False):
+                chunks = [tuple(numbers[n : n + 2]) for numbers in (line, before) for n in (1, 3)]
+                assert chunks[0] != chunks[3]
+                assert chunks[1] != chunks[2]
+    assert declined > 100
+    assert not any(outline_of(tmp_path / "a", content[:length]) for length in range(len(content)))
+
+
+@pytest.mark.usefixtures("values_in")
+def test_files_with_their_columns_in_other_places_each_give_their_own(tmp_path):
+    files = [{"a": ["a0"], "b": ["b0"]}, {"b": ["b1"], "a": ["a1"]}, {"b": ["b2"]}, {"a": ["a3"], "b": ["b3"]}]
+    for number, columns in enumerate(files):
+        pq.write_table(pa.table(columns), tmp_path / f"{number}.parquet", **PLAIN)
+    store = smd.open_dataset(tmp_path)._store
+    assert [store.lists(block, 0, 1, ["a", "b"]) for block in range(4)] == [{"a": [None]} | one for one in files]
 
 
 @pytest.mark.usefixtures("values_in")

@@ -1,0 +1,90 @@
+"""`Store.lists` for local Parquet files, through the compiled module. What that declines is left to Arrow."""
+
+import functools
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import xxhash
+
+from spark_ml_data.stores.footers import DataFile, Footer
+from spark_ml_data.stores.locations import Location
+from spark_ml_data.stores.mapping import can_map
+from spark_ml_data.stores.retries import retried
+
+try:
+    from spark_ml_data.stores import _pages
+except ImportError:  # installed with no C compiler
+    _pages = None  # type: ignore[assignment]
+
+# An outline takes 16 bytes for each column of each row group.
+CACHED_OUTLINES = 2048
+
+
+class _Columns(NamedTuple):
+    """What follows from a file's schema."""
+
+    names: frozenset[str]
+    listable: dict[str, tuple[int, bool, bool]]
+    """For each of bytes or text: its leaf, whether that has levels for nulls, and whether it is text."""
+
+
+class InPlace:
+    """Arrow parses the footer of one file for each schema."""
+
+    def __init__(self, root: Location, schema: pa.Schema, token: str) -> None:
+        self._root, self._schema, self._token = root, schema, token
+        self._columns: dict[int, _Columns] = {}
+
+    def lists(
+        self, file: DataFile, footer: Callable[[], Footer], group: int, rows: int, columns: Sequence[str]
+    ) -> dict[str, list[Any]]:
+        if _pages is None or not (location := file.locate(self._root)).is_local:
+            return {}
+        modified = -1 if file.modified is None else file.modified
+        if not (outline := _outline(self._token, location.path, file.size, modified)):
+            return {}
+        path, schema, width, table = outline
+        if schema not in self._columns:
+            self._columns[schema] = self._describe(retried(location, footer))
+        if len(table) < 8 * width * (group + 1):
+            return {}
+        numbers = struct.unpack_from(f"{width}q", table, 8 * width * group)
+        if numbers[0] != rows:
+            return {}
+        stored, listable = self._columns[schema]
+        found: dict[str, list[Any]] = {}
+        names, chunks = [], []
+        for name in columns:
+            if name in file.constants:
+                continue
+            if name not in stored:
+                found[name] = [None] * rows
+            elif name in listable:
+                leaf, optional, is_text = listable[name]
+                if 2 * leaf + 2 < width and (size := numbers[2 * leaf + 2]) >= 0:
+                    names.append(name)
+                    chunks.append((numbers[2 * leaf + 1], size, optional, is_text))
+        values = _pages.read_columns(path, file.size, modified, rows, chunks) or ()
+        return found | {name: listed for name, listed in zip(names, values, strict=False) if listed is not None}
+
+    def _describe(self, footer: Footer) -> _Columns:
+        listable = {}
+        for column in self._schema:
+            own = footer.columns.get(column.name)
+            if own is not None and own.type == column.type and column.type in (pa.binary(), pa.string()):
+                leaf = footer.leaves[column.name][0]
+                optional = footer.metadata.schema.column(leaf).max_definition_level > 0
+                listable[column.name] = leaf, optional, column.type == pa.string()
+        return _Columns(frozenset(footer.columns), listable)
+
+
+@functools.lru_cache(CACHED_OUTLINES)
+def _outline(store: str, name: str, size: int, modified: int) -> tuple[bytes, int, int, bytes] | None:
+    """The path, a hash of the schema, and `read_footer`'s table. A store that is opened again reads it again."""
+    if not (can_map(name) and (found := _pages.read_footer(path := os.fsencode(name), size, modified))):
+        return None
+    schema, keys, width, table = found
+    return path, xxhash.xxh3_128_intdigest(schema + keys), width, table
