@@ -3,7 +3,20 @@ import os
 import platform
 import sys
 
-from benchmarks import cassandra, files, inspecting, long_runs, migration, recordio, s3, scale, sizing, stereo, tabular
+from benchmarks import (
+    cassandra,
+    files,
+    inspecting,
+    long_runs,
+    long_table,
+    migration,
+    recordio,
+    s3,
+    scale,
+    sizing,
+    stereo,
+    tabular,
+)
 from benchmarks.field import chart, running
 from benchmarks.field.entries import WORKLOADS
 from benchmarks.harness import Failure
@@ -25,8 +38,8 @@ BENCHMARKS = {
     "petastorm-png": migration.png,
     "petastorm-converter": migration.converter,
     "scale": scale.scale,
-    "opening": scale.opening,
-    "gil": scale.gil,
+    "opening": long_table.opening,
+    "gil": long_table.gil,
     "planning": scale.planning,
     "sizing": sizing.costs,
     "gpu": long_runs.gpu,

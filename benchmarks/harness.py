@@ -111,6 +111,10 @@ def at_least(ratio: float, target: float | None) -> list[str]:
     return [f"{ratio:.2f}x", verdict]
 
 
+def at_most(value: float, limit: float, unit: str) -> str:
+    return f"{limit:g}{unit}: {'met' if value <= limit else 'MISSED'}"
+
+
 def show(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Prints a Markdown table."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -62,24 +62,29 @@ def tabular(table: str, repeats: int) -> dict[str, Any]:
     return race(epoch, [{}], key="id", repeats=repeats, describe=tabular_rows.describe)
 
 
-def gil_seconds(table: str, batch_size: int, crop: list[int], seconds: int) -> float:
-    """For a row, as py-spy samples it. One thread decodes, so that a thread with the GIL seldom waits for a core."""
+def gil(table: str, batch_size: int, seconds: int, **options: Any) -> dict[str, float]:
+    """The rate, and then the seconds for which a row holds the GIL, as py-spy samples them."""
+
+    def take(seconds: float) -> int:
+        until, rows = time.perf_counter() + seconds, 0
+        while time.perf_counter() < until:
+            next(batches)
+            rows += batch_size
+        return rows
+
     ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getpid()))  # Lets our own child read our memory.
     spy = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--nonblocking", "--pid", str(os.getpid())]
     spy += ["--rate", str(_SAMPLES_A_SECOND), "--duration", str(seconds), "--format", "raw", "--output", "stacks"]
-    with smd.open_dataset(table).dataloader(batch_size, mix="even", crop=tuple(crop), threads=1) as loader:
-        batches = iter(loader)
-        for _ in range(1000 // batch_size):
-            next(batches)
+    with smd.open_dataset(table).dataloader(batch_size, mix="even", **options) as loader:
+        next(batches := iter(loader))
+        take(1)
+        rate = take(seconds / 3) / (seconds / 3)
         with subprocess.Popen(spy, stdout=subprocess.PIPE, text=True) as sampler:
-            began, rows = time.perf_counter(), 0
-            while time.perf_counter() < began + seconds:
-                next(batches)
-                rows += batch_size
+            rows = take(seconds)
             report = sampler.communicate()[0]
     # A stack that changed while it was read is an error to py-spy, and also a sign of running Python.
     [counts] = re.findall(r"Samples: (\d+) Errors: (\d+)", report)
-    return sum(map(int, counts)) / _SAMPLES_A_SECOND / rows
+    return {"rate": rate, "held": sum(map(int, counts)) / _SAMPLES_A_SECOND / rows}
 
 
 def memory(table: str, copies: int, window: int, prefetch: int, crop: list[int]) -> dict[str, int]:
