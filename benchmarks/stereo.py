@@ -1,6 +1,8 @@
 """Five stereo sources: ingest, size and memory."""
 
 import json
+import os
+import statistics
 from pathlib import Path
 
 from benchmarks.contenders.stereo_files import CROP
@@ -21,16 +23,17 @@ def table(writer: str = "spark_ml_data") -> Path:
 
 
 def ingest(repeats: int) -> None:
-    """Time to write the table, and its size. One run each."""
-    folder, seconds = sources(), {}
-    for writer, target in WRITERS.items():
+    """Time to write the table, and its size. The writers take turns, each time in a new session."""
+    folder, seconds = sources(), {writer: [] for writer in WRITERS}
+    for writer, target in [*WRITERS.items()] * repeats:
 
         def write(output: Path, writer: str = writer, target: str = target) -> None:
+            os.sync()  # Or this writer would share the disk with the last.
             warm(folder)
-            seconds[writer] = call(target, folder=folder, output=output)["seconds"]
+            seconds[writer].append(call(target, folder=folder, output=output)["seconds"])
 
         cached(f"stereo-{writer}", write, again=True)
-    ours, theirs = seconds.values()
+    ours, theirs = map(statistics.median, seconds.values())
     rows = [["spark_ml_data", f"{ours:.1f}", "", ""], ["petastorm", f"{theirs:.1f}", *at_least(theirs / ours, 2)]]
     show("Ingest of 600 frames, on a started Spark session", ["writer", "seconds", "ours against it", "target"], rows)
 
