@@ -6,6 +6,7 @@ from benchmarks import stereo
 from benchmarks.contenders.stereo_files import CROP
 from benchmarks.harness import MIB, call, show, size_of, warm
 from spark_ml_data import open_dataset
+from spark_ml_data.loader.burst import AHEAD_BYTES
 
 RATES = (50, 200, 1000)
 BUSY = 0.7
@@ -38,7 +39,8 @@ def costs(repeats: int) -> None:
     ]
     show("Costs", ["symbol", "cost", "measured"], measured)
 
-    memory = crop["imports"] + stereo.MEMORY_BASE + 2 * WINDOW + stereo.PREFETCH * BATCH_SIZE * crop["bytes"]
+    batch = BATCH_SIZE * crop["bytes"]
+    memory = crop["imports"] + stereo.MEMORY_BASE + 2 * WINDOW + (AHEAD_BYTES // batch + 1) * batch
     worked = [
         [
             f"{rate:,}",

@@ -18,7 +18,7 @@ _ON_THIS_MACHINE = frozenset({"apfs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "
 # Populating makes the reader thread wait for the disk, instead of whichever thread touches the bytes first.
 _FLAGS = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
 SMALLEST_MAP = 64 << 10
-# Linux allows a process 65,530 maps, and a memory cache would use them all.
+# Linux allows a process 65,530 maps, and a memory cache would use them all. _pages.c allows itself as many.
 _MOST_MAPS = 16_384
 
 

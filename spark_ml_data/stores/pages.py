@@ -19,8 +19,10 @@ try:
 except ImportError:  # installed with no C compiler
     _pages = None  # type: ignore[assignment]
 
-# An outline takes 16 bytes for each column of each row group.
-CACHED_OUTLINES = 2048
+# An outline takes 16 bytes for each column of each row group, and is quick to read again.
+CACHED_OUTLINES = 256
+# A writer may put something of each file's own in its metadata.
+CACHED_SCHEMAS = 256
 
 
 class _Columns(NamedTuple):
@@ -38,6 +40,9 @@ class InPlace:
         self._root, self._schema, self._token = root, schema, token
         self._columns: dict[int, _Columns] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_columns": {}}
+
     def lists(
         self, file: DataFile, footer: Callable[[], Footer], group: int, rows: int, columns: Sequence[str]
     ) -> dict[str, list[Any]]:
@@ -47,14 +52,16 @@ class InPlace:
         if not (outline := _outline(self._token, location.path, file.size, modified)):
             return {}
         path, schema, width, table = outline
-        if schema not in self._columns:
-            self._columns[schema] = self._describe(retried(location, footer))
+        if not (described := self._columns.get(schema)):
+            if len(self._columns) >= CACHED_SCHEMAS:
+                self._columns.clear()
+            described = self._columns[schema] = self._describe(retried(location, footer))
         if len(table) < 8 * width * (group + 1):
             return {}
         numbers = struct.unpack_from(f"{width}q", table, 8 * width * group)
         if numbers[0] != rows:
             return {}
-        stored, listable = self._columns[schema]
+        stored, listable = described
         found: dict[str, list[Any]] = {}
         names, chunks = [], []
         for name in columns:
@@ -82,8 +89,8 @@ class InPlace:
 
 
 @functools.lru_cache(CACHED_OUTLINES)
-def _outline(store: str, name: str, size: int, modified: int) -> tuple[bytes, int, int, bytes] | None:
-    """The path, a hash of the schema, and `read_footer`'s table. A store that is opened again reads it again."""
+def _outline(token: str, name: str, size: int, modified: int) -> tuple[bytes, int, int, bytes] | None:
+    """The path, a hash of the schema, and `read_footer`'s table. A store opened again has another `token`."""
     if not (can_map(name) and (found := _pages.read_footer(path := os.fsencode(name), size, modified))):
         return None
     schema, keys, width, table = found

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +14,6 @@ import pyarrow.parquet as pq
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-KILLED = -signal.SIGKILL
 
 ROWS = 2305
 """One more than 2 or 3 ranks take in whole batches of 32."""

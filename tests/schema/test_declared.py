@@ -32,7 +32,7 @@ def test_options_become_fields_that_survive_metadata():
         ({"kind": "image", "chanels": 1}, "'chanels'.*channels"),
         ({"kind": "image", "ignore": 0}, "'ignore' is not an option"),
         ({"kind": "array", "codec": "png"}, "'codec' is not an option"),
-        ({"kind": "image", "codec": "jpeg"}, "tiles, png, original"),
+        ({"kind": "image", "codec": "jpeg"}, "tiles, png, original, raw"),
         ({"kind": "image", "channels": True}, "channels is True"),
         ({"kind": "image", "channels": 2}, "channels is 2"),
         ({"kind": "image", "dtype": "float32"}, "uint8, uint16"),
