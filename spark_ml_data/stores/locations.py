@@ -63,8 +63,7 @@ class Location:
         def below(parent: str) -> str:
             return f"{parent.rstrip('/')}/{relative}"
 
-        paths = below(self.path), below(self.url), below(self.spark_url)
-        return Location(self.scheme, self.authority, *paths, self.storage_options)
+        return replace(self, path=below(self.path), url=below(self.url), spark_url=below(self.spark_url))
 
     def __str__(self) -> str:
         return self.url

@@ -156,8 +156,8 @@ def test_all_of_spark_submit_killed_in_mid_overwrite_leaves_the_old_table(classi
     variables["SPARK_LOCAL_DIRS"] = str(tmp_path)
     job = subprocess.Popen([*command, "--mode", "overwrite"], cwd=tmp_path, env=os.environ | variables)
     try:
-        # One task is held, and the other has written its file.
-        until(lambda: job.poll() is not None or list(table.glob("_spark_ml_data/staging-*/part-*")))
+        # One task is held, and the other has begun its file.
+        until(lambda: job.poll() is not None or list(table.glob("_spark_ml_data/staging-*/.part-*")))
         assert job.poll() is None
     finally:
         kill_family(job.pid)

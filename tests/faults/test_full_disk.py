@@ -3,7 +3,9 @@
 import itertools
 import logging.handlers
 import os
+import shutil
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -95,7 +97,8 @@ def load_while_the_disk_fills(folder, table):
     with open_loader() as plain:
         expected = [*plain, *plain]
     # There is room when the loader looks, and then someone else takes it.
-    with open_loader(cache="disk", cache_dir=disk.folder / "cache") as loader, disk.with_room(64 << 10):
+    as_before = mock.patch("shutil.disk_usage", return_value=shutil.disk_usage(disk.folder))
+    with open_loader(cache="disk", cache_dir=disk.folder / "cache") as loader, disk.with_room(64 << 10), as_before:
         assert_same([*loader, *loader], expected)
     [warning] = [record.getMessage() for record in log.buffer]
     assert disk.message in warning

@@ -161,6 +161,8 @@ def test_a_pages_python_runs_from_top_to_bottom(page, classic, downloads, tmp_pa
     }
     # The JVM keeps the working folder that it started in.
     swaps = {'read.parquet("data/': f'read.parquet("{folder}/data/'}
+    if page == "dataframes.md":
+        names["df"] = names["df"].selectExpr("features", "IF(label = 0, 'cat', 'dog') AS label", "objects")
     if page == "ingest.md":
         shutil.rmtree(folder / "data/stereo")
     if page == "cassandra.md":
