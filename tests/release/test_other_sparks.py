@@ -31,7 +31,10 @@ SUBSETS = {
         "tests/release/test_stored.py::test_a_table_gives_every_value_and_its_recorded_facts",
         "tests/release/test_stored.py::test_a_state_resumes_with_the_same_rows_and_crops",
     ],
-    "spark-newest": [*_BOTH, f"{_APPEND}[connect-parquet]"],
+    "spark-newest": [
+        *_BOTH,
+        "tests/etl/test_modes.py::test_appending_a_dataframe_skips_known_ids_of_the_same_source[connect-parquet]",
+    ],
 }
 
 
