@@ -57,7 +57,7 @@ def _ours(store: str = OURS, format: str = TABLE, layout: str = "") -> Entry:
 
 
 def _ray(format: str, store: str, layout: str) -> Entry:
-    settings = [{"prefetch": blocks} for blocks in (2, 1, 4)]
+    settings = [{"prefetch": blocks} for blocks in (1, 2, 4)]
     return Entry("Ray Data", format, "ray_loader.loader", store, layout, "files, and rows inside each", settings)
 
 
@@ -82,8 +82,8 @@ def _peers(layout: str, first: Setting, *names: str) -> list[Entry]:
 
 
 def _stereo() -> list[Entry]:
-    decoders = [*_workers(3, decoder="imagecodecs"), {"workers": 3, "decoder": "opencv"}]
-    pools = [*_pools(2), {"pool": "process", "workers": 2}]
+    decoders = [*_workers(2, decoder="imagecodecs"), {"workers": 3, "decoder": "opencv"}]
+    pools = [*_pools(4), {"pool": "process", "workers": 2}]
     return [
         _ours(),
         Entry(TORCH, "source files", "torch_loader.files", "files", "", "all rows", decoders),
@@ -95,12 +95,14 @@ def _stereo() -> list[Entry]:
             "delta",
             "zstd",
             "files, and rows inside each",
-            _pools(2),
+            _pools(4),
         ),
         _ray("Parquet, zstd", "delta", "zstd"),
-        *_peers("zstd", _THREADS),
+        *_peers("zstd", _THREADS, "pack", "mosaic", "litdata", "webdataset", "datasets"),
+        *_peers("zstd", {"workers": 2, "prefetch": 6}, "delta"),
         _ours(OURS, RAW_TABLE, "raw"),
-        *_peers("raw", _THREADS, "pack", "litdata", "datasets"),
+        *_peers("raw", _THREADS, "pack", "datasets"),
+        *_peers("raw", {"workers": 0}, "litdata"),
     ]
 
 
@@ -124,16 +126,17 @@ def _photos() -> list[Entry]:
 
 def _table(queue: int) -> list[Entry]:
     """`queue` is a little more than a row group."""
-    gathers = [{"workers": count, "batches": batches} for count in (0, 2) for batches in (1, 16)]
-    threads = [{"threads": False}, {"threads": True}]
+    gathers = [{"workers": count, "batches": batches} for count in (0, 2) for batches in (16, 1)]
+    threads = [{"threads": True}, {"threads": False}]
     by_petastorm = ("petastorm_read.tabular", "files", "")
     return [
         _ours(),
         Entry(TORCH, "mapped .npy", "torch_loader.arrays", "npy", "rows", "all rows", gathers),
-        Entry(PETASTORM, "Parquet, queue", *by_petastorm, "files, and a buffer of rows", _pools(2, queue=queue)),
-        Entry(PETASTORM, "Parquet", *by_petastorm, "files, and rows inside each", _pools(2)),
+        Entry(PETASTORM, "Parquet, queue", *by_petastorm, "files, and a buffer of rows", _pools(4, queue=queue)),
+        Entry(PETASTORM, "Parquet", *by_petastorm, "files, and rows inside each", _pools(3)),
         _ray("Parquet", "files", ""),
-        *_peers("rows", {"workers": 2}, "mosaic", "litdata"),
+        *_peers("rows", {"workers": 3}, "mosaic"),
+        *_peers("rows", {"workers": 0}, "litdata"),
         *_peers("blocks", {"workers": 0}, "mosaic", "litdata", "webdataset", "datasets", "delta"),
         Entry(
             "bare pyarrow loop",

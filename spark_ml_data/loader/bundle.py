@@ -17,7 +17,7 @@ from spark_ml_data.loader.workers import Task
 MOST_BYTES = 2 << 20
 MOST_STEPS = 32
 # Making many more tensors at once than are freed sets off Python's collector, and at last a full pass of 0.15 s.
-MOST_ENTRIES = 128
+MOST_ENTRIES = 320
 
 
 def most_steps(planned: Planned, keys: int) -> int:
