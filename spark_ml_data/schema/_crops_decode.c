@@ -111,7 +111,29 @@ typedef uint64_t Words __attribute__((vector_size(16)));
 #define PICK(bytes, ...) __builtin_shuffle(bytes, (Bytes){0}, (Bytes){__VA_ARGS__})
 #endif
 #if defined(__x86_64__) && defined(__GLIBC__)
+#include <immintrin.h>
 #define FOR_EACH_PROCESSOR __attribute__((target_clones("avx2", "default")))
+#define MAY_HAVE_AVX2
+
+/* `running_sum` for whole runs of 32 bytes, after values that add up to `sum`. Returns the last sum. */
+__attribute__((target("avx2")))
+static uint8_t wide_sum(const uint8_t *deltas, uint8_t *sums, size_t runs, uint8_t sum) {
+    const long long none = -1, seventh = 0x0707070707070707;
+    __m256i before = _mm256_set1_epi8(sum), carries = _mm256_setr_epi64x(none, seventh, none, seventh);
+    for (; runs--; deltas += 32, sums += 32) {
+        __m256i own = _mm256_loadu_si256((const __m256i *)deltas);
+        own = _mm256_add_epi8(own, _mm256_slli_epi64(own, 8));
+        own = _mm256_add_epi8(own, _mm256_slli_epi64(own, 16));
+        own = _mm256_add_epi8(own, _mm256_slli_epi64(own, 32));
+        own = _mm256_add_epi8(own, _mm256_shuffle_epi8(own, carries));
+        __m256i halves = _mm256_shuffle_epi8(own, _mm256_set1_epi8(15)); /* Each half's total. */
+        __m256i swapped = _mm256_permute2x128_si256(halves, halves, 1);
+        own = _mm256_add_epi8(own, _mm256_blend_epi32(_mm256_setzero_si256(), swapped, 0xf0));
+        _mm256_storeu_si256((__m256i *)sums, _mm256_add_epi8(own, before));
+        before = _mm256_add_epi8(before, _mm256_add_epi8(halves, swapped));
+    }
+    return _mm256_extract_epi8(before, 0);
+}
 #else
 #define FOR_EACH_PROCESSOR
 #endif
@@ -121,6 +143,12 @@ FOR_EACH_PROCESSOR static void running_sum(const uint8_t *deltas, uint8_t *sums,
     uint8_t sum = 0;
     size_t at = 0;
     for (; at < start; at++) sum += deltas[at];
+#ifdef MAY_HAVE_AVX2
+    if (__builtin_cpu_supports("avx2")) {
+        sum = wide_sum(deltas + at, sums + at, (stop - at) / 32, sum);
+        at = stop - (stop - at) % 32;
+    }
+#endif
     Bytes before = (Bytes){0} + sum, own;
     for (; at + 16 <= stop; at += 16) {
         memcpy(&own, deltas + at, 16);
@@ -157,15 +185,15 @@ static bool is_our_chunk(const uint8_t *body, size_t length, const Header *h, si
 }
 
 /* Values [start, stop) of the tile at `at`, as a plane of n bytes for each byte of a value. */
-static bool unpack_tile(Scratch *scratch, const uint8_t *body, size_t length, size_t at, size_t n, size_t itemsize,
-                        size_t start, size_t stop) {
-    for (uint8_t *plane = scratch->bytes; itemsize--; plane += n) {
+static bool unpack_tile(void *context, const uint8_t *body, size_t length, size_t at, uint8_t *plane, size_t n,
+                        size_t itemsize, size_t start, size_t stop) {
+    for (; itemsize--; plane += n) {
         if (at > length - 4) return false;
         size_t stored = word(body + at);
         const uint8_t *stream = body + (at += 4);
         if (stored > length - at || stored > n) return false;
         if (stored < n) {
-            size_t found = body[2] == 0x85 ? library.unzstd(scratch->context, plane, n, stream, stored)
+            size_t found = body[2] == 0x85 ? library.unzstd(context, plane, n, stream, stored)
                                            : (size_t)library.unlz4(stream, plane, (int)stored, (int)n);
             if (found != n) return false;
         }
@@ -175,24 +203,32 @@ static bool unpack_tile(Scratch *scratch, const uint8_t *body, size_t length, si
     return true;
 }
 
+/* A band of tiles at a time, so that `out` is written in whole lines, which memory takes faster than short pieces. */
 static bool read_tiles(const Job *job, const Header *h, Scratch *scratch, size_t bottom, size_t right) {
     const uint8_t *body = (const uint8_t *)job->cell.buf + HEADER;
     size_t length = job->cell.len - HEADER, top = job->top, left = job->left, k = h->itemsize;
     size_t down = (h->height - 1) / h->tile_height + 1, across = (h->width - 1) / h->tile_width + 1;
     size_t line = h->channels * h->tile_width, n = h->tile_height * line;
-    if (!is_our_chunk(body, length, h, down * across, n * k) || !reserve(scratch, 2 * n * k)) return false;
-    uint8_t *values = scratch->bytes + (k > 1 ? n * k : 0);
-    for (size_t strip = left / h->tile_width; strip * h->tile_width < right; strip++) {
-        size_t x = strip * h->tile_width, first = larger(left, x), last = smaller(right, x + h->tile_width);
-        for (size_t tile = top / h->tile_height; tile * h->tile_height < bottom; tile++) {
-            size_t y = tile * h->tile_height, row = larger(top, y), end = smaller(bottom, y + h->tile_height);
-            size_t start = (row - y) * line, stop = (end - y) * line;
-            size_t at = word(body + CHUNK_HEADER + 4 * (strip * down + tile));
-            if (!unpack_tile(scratch, body, length, at, n, k, start, stop)) return false;
-            if (k > 1) weave(scratch->bytes + start, n, values + start * k, stop - start, k);
-            for (; row < end; row++)
-                put(job, row - top, first - left, values + ((row - y) * line + first - x) * k,
+    size_t first_strip = left / h->tile_width, strips = (right - 1) / h->tile_width + 1 - first_strip;
+    if (!is_our_chunk(body, length, h, down * across, n * k) || !reserve(scratch, (1 + strips) * n * k)) return false;
+    uint8_t *planes = scratch->bytes, *band = planes + n * k;
+    for (size_t tile = top / h->tile_height; tile * h->tile_height < bottom; tile++) {
+        size_t y = tile * h->tile_height, row = larger(top, y), end = smaller(bottom, y + h->tile_height);
+        size_t start = (row - y) * line, stop = (end - y) * line;
+        for (size_t strip = 0; strip < strips; strip++) {
+            size_t at = word(body + CHUNK_HEADER + 4 * ((first_strip + strip) * down + tile));
+            uint8_t *values = band + strip * n * k;
+            if (!unpack_tile(scratch->context, body, length, at, k > 1 ? planes : values, n, k, start, stop))
+                return false;
+            if (k > 1) weave(planes + start, n, values + start * k, stop - start, k);
+        }
+        for (; row < end; row++) {
+            for (size_t strip = 0; strip < strips; strip++) {
+                size_t x = (first_strip + strip) * h->tile_width;
+                size_t first = larger(left, x), last = smaller(right, x + h->tile_width);
+                put(job, row - top, first - left, band + (strip * n + (row - y) * line + first - x) * k,
                     h->channels > 1 ? h->tile_width * k : 0, last - first);
+            }
         }
     }
     return true;
