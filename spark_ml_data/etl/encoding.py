@@ -40,14 +40,12 @@ def encode_samples(config: Config, skip: bool, listed: int | None, batches: Batc
         yield pa.RecordBatch.from_pylist([blanks | {REPORT: tally.to_json()}], schema)
 
 
-def write_samples(
-    config: Config, skip: bool, listed: int, parts: Parts, look_up: Callable[[Batches], Batches], batches: Batches
-) -> Iterator[pa.RecordBatch]:
-    """Writes the SAMPLES that `look_up` makes of the task's input as one file, and gives the REPORT and its name."""
+def write_samples(config: Config, skip: bool, listed: int, parts: Parts, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Writes a task's SAMPLES as one file, and gives the REPORT and the file's name."""
     tally, task, name = Tally(), TaskContext.get(), ""
     assert task
     with reported():
-        blocks = _encoded(config, skip, listed, parts.schema, parts.block_bytes, tally, look_up(batches))
+        blocks = _encoded(config, skip, listed, parts.schema, parts.block_bytes, tally, batches)
         if (first := next(blocks, None)) is not None:
             name = parts.write(task.partitionId(), itertools.chain([first], blocks))
     yield pa.record_batch({REPORT: [tally.to_json()], "file": [name]})

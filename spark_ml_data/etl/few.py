@@ -1,11 +1,13 @@
 """Listing a few local files on the driver, which takes less time than Spark needs to plan their listing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-import pyarrow as pa
 import xxhash
+from pyspark.sql import SparkSession
 
 from spark_ml_data.etl import tasks
+from spark_ml_data.etl.shipping import plain_context
 from spark_ml_data.etl.summary import Count
 from spark_ml_data.sources.config import Config
 from spark_ml_data.sources.listing import TooManyError, list_files
@@ -53,6 +55,13 @@ def shuffle_into_files(sources: Sequence[Items], files: Sequence[int]) -> list[I
     return dealt
 
 
-def look_up(files: Sequence[Items], batches: tasks.Batches) -> Iterator[pa.RecordBatch]:
-    """On an executor. Takes the numbers of files, and gives their SAMPLES."""
-    return tasks.batched((item for (file,) in tasks.rows_of(batches) for item in files[file]), tasks.SAMPLES)
+def write_files(
+    spark: SparkSession, files: Sequence[Items], write: Callable[[tasks.Batches], tasks.Batches]
+) -> list[Any]:
+    """Runs a task for each file, and collects their rows. A session's first DataFrame job would take seconds more."""
+
+    def task(items: Items) -> Iterator[tuple[Any, ...]]:
+        return tasks.rows_of(write(tasks.batched(iter(items), tasks.SAMPLES)))
+
+    with plain_context(spark) as context:
+        return context.parallelize(files, len(files)).flatMap(task).collect()

@@ -1,7 +1,7 @@
 """The ingest job: count the samples, shuffle their paths, encode them, and commit."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,12 +15,11 @@ from spark_ml_data.etl.encoding import write_samples
 from spark_ml_data.etl.parts import Parts
 from spark_ml_data.etl.progress import showing_progress
 from spark_ml_data.etl.settings import TIME_SETTINGS, as_spark_sees, is_local, overridden, setting
-from spark_ml_data.etl.shipping import ship
 from spark_ml_data.etl.summary import Count, summarise
 from spark_ml_data.etl.tally import Tally
 from spark_ml_data.etl.targets import Target, open_target
-from spark_ml_data.etl.tasks import REPORT, Batches
-from spark_ml_data.etl.versions import measured
+from spark_ml_data.etl.tasks import REPORT
+from spark_ml_data.etl.versions import is_connect, measured
 from spark_ml_data.schema.arrays import array_type, axes_and_dtype
 from spark_ml_data.schema.facts import with_names
 from spark_ml_data.schema.fields import Kind
@@ -95,7 +94,7 @@ def _own_folder(config: Config, target: Target) -> Location | None:
 
 @contextmanager
 def _listed(spark: SparkSession, config: Config, target: Target, *, skip: bool) -> Iterator[tuple[Found, list[Count]]]:
-    is_simple = _own_folder(config, target) and target.existing is None and is_local(spark)
+    is_simple = _own_folder(config, target) and target.existing is None and is_local(spark) and not is_connect(spark)
     if is_simple and (listed := few.list_few(config)):
         yield listed
         return
@@ -112,19 +111,15 @@ def _write(
     print(f"Encoding {total:,} samples, {byte_count(nbytes)}", file=sys.stderr, flush=True)
 
     listed, block = max(1, _SKIPPED_LISTED // sum(files)), layout.block_bytes(nbytes)
-    look_up: Callable[[Batches], Batches] = iter
-    if isinstance(found, list):
-        ship(spark)
-        work = spark.range(0, sum(files), 1, sum(files))
-        look_up = partial(few.look_up, few.shuffle_into_files(found, files))
-    else:
-        work = samples.shuffle_into_files(found, files)
-
     if folder := _own_folder(config, target):
         parts = Parts(folder, table_schema(config), {SPARK_SCHEMA_KEY: samples.spark_schema(config).json()}, block)
-        write = partial(write_samples, config, skip, listed, parts, look_up)
+        write = partial(write_samples, config, skip, listed, parts)
         with showing_progress(spark, sum(files)):
-            written = work.mapInArrow(write, f"{REPORT} string, file string").collect()
+            if isinstance(found, list):
+                written = few.write_files(spark, few.shuffle_into_files(found, files), write)
+            else:
+                work = samples.shuffle_into_files(found, files)
+                written = work.mapInArrow(write, f"{REPORT} string, file string").collect()
         for name in filter(None, (name for _, name in written)):
             parts.keep(name)
         return Tally.from_reports(report for report, _ in written)
@@ -132,7 +127,7 @@ def _write(
     assert not isinstance(found, list)
     # A write of no rows must not replace a table, and Delta's cannot be taken back.
     is_hopeless = skip and target.commits_on_write and samples.encode(found, config, skip=True).isEmpty()
-    encoded = samples.encode(work, config, skip=skip, listed=listed)
+    encoded = samples.encode(samples.shuffle_into_files(found, files), config, skip=skip, listed=listed)
     with showing_progress(spark, sum(files)), measured(encoded, [F.collect_list(REPORT)]) as seen:
         rows = seen.rows.where(F.col(REPORT).isNull()).drop(REPORT)
         if is_hopeless:

@@ -1,5 +1,6 @@
 """Getting this package to executors that lack it."""
 
+import contextlib
 import functools
 import hashlib
 import io
@@ -11,12 +12,16 @@ import weakref
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from spark_ml_data.etl.settings import setting
 from spark_ml_data.etl.versions import is_connect, release
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext  # A Connect client has none.
 
 _WORKERS_PYTHON = "spark.sql.execution.pyspark.python"
 # Python imports no compiled module from a zip. On another platform this fails too, and the plain Python path is taken.
@@ -59,6 +64,19 @@ def ship(spark: SparkSession) -> None:
                 stacklevel=2,
             )
     _shipped.add(spark)
+
+
+@contextlib.contextmanager
+def plain_context(spark: SparkSession) -> Iterator["SparkContext"]:
+    """A classic session's context, whose RDD jobs get the package, and the Python that its DataFrame jobs do."""
+    ship(spark)
+    context = spark.sparkContext
+    before = context.pythonExec
+    context.pythonExec = setting(spark, _WORKERS_PYTHON) or before
+    try:
+        yield context
+    finally:
+        context.pythonExec = before
 
 
 @functools.cache

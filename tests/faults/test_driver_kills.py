@@ -11,7 +11,6 @@ import pytest
 import yaml
 
 import spark_ml_data as smd
-from spark_ml_data.etl import few
 from tests.faults.drivers import KILLED, ROOT, die, kill_family
 from tests.faults.outcomes import MODES, assert_tidy, frames_in, frames_of
 from tests.faults.traps import Gate, connect, die_at_change, in_tasks, until, watch_changes
@@ -20,8 +19,6 @@ pytestmark = pytest.mark.slow
 
 
 def die_in_tasks(spark, stage, gate, **when):
-    if stage == "listing":
-        few.MAX_ENTRIES = 0  # Else the driver lists them, in no time.
     in_tasks(type(spark.range(1)), stage, gate.hold, **when)
     gate.then(die)
 
@@ -137,10 +134,11 @@ def test_a_delta_overwrite_killed_after_its_commit_is_not_read_by_the_old_tables
 
 SUBMITTED = """
 import sys
-from pyspark.sql.classic.dataframe import DataFrame
 from spark_ml_data.cli.main import main
-from tests.faults.traps import Gate, in_tasks
-in_tasks(DataFrame, "encoding", Gate("gate").hold, before=True)
+from spark_ml_data.etl import few
+from tests.faults.traps import Gate
+write_files, hold = few.write_files, Gate("gate").hold
+few.write_files = lambda spark, files, write: write_files(spark, files, lambda batches: hold() or write(batches))
 sys.exit(main(["ingest", *sys.argv[1:]]))
 """
 
