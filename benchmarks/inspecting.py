@@ -37,7 +37,7 @@ def _write(folder: Path) -> None:
     rows, census = FILES_A_SOURCE * ROWS_A_FILE, {}
     with TableWrite(folder) as write:
         staging = Path(write.staging.path)
-        staging.mkdir(parents=True)
+        staging.mkdir(parents=True, exist_ok=True)
         for number in range(SOURCES):
             source, has_masks, stored = f"source{number}", number < 2, io.BytesIO()
             columns = {
