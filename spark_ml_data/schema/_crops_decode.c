@@ -243,9 +243,12 @@ static bool read_plain(const Job *job, const Header *h, Scratch *scratch, size_t
         values = scratch->bytes;
     }
     if (length != nbytes) return false;
-    for (size_t row = job->top; row < bottom; row++)
+    size_t count = right - job->left;
+    /* Whole lines that follow each other in `out` too are copied as one. */
+    size_t lines = count == h->width && job->row_step == (Py_ssize_t)count * job->column_step ? bottom - job->top : 1;
+    for (size_t row = job->top; row < bottom; row += lines)
         put(job, row - job->top, 0, values + (row * h->width + job->left) * h->itemsize, h->channels > 1 ? plane : 0,
-            right - job->left);
+            lines * count);
     return true;
 }
 

@@ -59,6 +59,23 @@ def test_any_region_equals_the_stored_pixels_and_is_null_beyond_them(decoder, fi
 
 
 @pytest.mark.parametrize("field", FIELDS)
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("wider", [0, 1])
+def test_whole_lines_of_a_raw_cell_equal_the_stored_pixels(decoder, field, channels_last, wider):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        pixels, _, channels = random_cell(rng, field)
+        top, height, width = rng.integers(pixels.shape[1]), rng.integers(1, 300), pixels.shape[2]
+        expected = np.full((channels, height + 1, width + wider), 77, field.dtype)
+        out = np.moveaxis(np.moveaxis(expected, 0, 2).copy(), 2, 0) if channels_last else expected.copy()
+        lines = pixels[:, top : top + height]
+        expected[:, :-1] = null_value(field)
+        expected[:, : lines.shape[1], :width] = lines
+        assert fill(decoder, container.pack_pixels(pixels, compress=False), out[:, :-1], top, 0, field)
+        np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("field", FIELDS)
 def test_a_forged_cell_is_declined_or_read_as_python_reads_it(decoder, field):
     rng = np.random.default_rng(1)
     declined = 0
