@@ -32,6 +32,7 @@ def _start() -> None:
     atexit.register(ray.shutdown)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
+    context.use_datasource_v2 = False  # The older reader gives the stereo crops three times as fast.
     context.issue_detectors_config.detectors = []  # They query that server.
 
 
