@@ -90,6 +90,7 @@ def gil(table: str, batch_size: int, seconds: int, **options: Any) -> dict[str, 
 def memory(table: str, copies: int, window: int, prefetch: int, crop: list[int]) -> dict[str, int]:
     """How far resident memory grows over an epoch of `copies` of the table as one dataset."""
     import pandas  # noqa: F401 - pyarrow loads it on first use, where it is installed.
+    import torch  # noqa: F401 - and the loader loads this.
 
     process, done = psutil.Process(), threading.Event()
     before = peak = process.memory_info().rss
