@@ -6,6 +6,8 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
+import pyarrow as pa
+
 from spark_ml_data.loader import bundle, burst, host
 from spark_ml_data.loader.assemble import Assembled, Assembler, Assembly
 from spark_ml_data.loader.caches import DiskShelf, MemoryShelf, cached_read, direct_read
@@ -81,6 +83,9 @@ class Pipeline:
         self._holder = Holder(store, read, layout, target.memory, meter, may_list=not options.cache)
         if layout.pixels or self._holder.blobs:
             host.keep_freed_memory()
+        if self._holder.in_arrow:
+            # Arrow's first conversion imports pandas, if it is installed. Beside busy readers that takes seconds.
+            pa.scalar(0)
         self._resident = (shard, HeldRows(self._holder, shard.pieces)) if shard and options.cache == "device" else None
         self._assembler = Assembler(self._holder, options, job.ranks.rank, target)
         self._run: _Run | None = None

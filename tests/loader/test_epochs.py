@@ -2,6 +2,8 @@ import gc
 import json
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from collections import Counter
 from itertools import islice
 
@@ -179,6 +181,16 @@ def test_at_most_two_windows_are_read_ahead_of_the_trainer():
         assert 50 * len(converter._store.reads) <= 10 * step // 1000 * 1000 + 2000 + 50
         if step == 1450:
             assert eventually(lambda: 50 * len(converter._store.reads) == 16_000)
+
+
+def test_pandas_is_not_imported_while_the_readers_compete_for_the_gil(tmp_path):
+    pq.write_table(pa.table({"text": ["a", "b"]}), tmp_path / "rows.parquet")
+    script = """
+import sys, threading, spark_ml_data as smd
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "pandas" and print(threading.active_count()))
+print(*next(iter(smd.open_dataset(sys.argv[1]).dataloader(2, shuffle=False, framework="numpy")))["text"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split() == ["1", "a", "b"]
 
 
 def test_an_error_in_a_thread_reaches_the_loop_and_the_loader_can_go_on():
