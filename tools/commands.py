@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools import archive, parts, system
-from tools.shell import BIN, BUILD, PYTHON, ROOT, BuildError, run, say
+from tools.shell import BIN, BUILD, LOOPBACK, PYTHON, ROOT, BuildError, run, say
 
-LOOPBACK = {"SPARK_LOCAL_IP": "127.0.0.1"}
+# Each worker has a Spark and servers of its own. The slowest files come first by name, and so must not be sorted.
+TWO_WORKERS = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
 
 
 def demo(config: Path | None, train_arguments: Sequence[str]) -> None:
@@ -43,13 +44,13 @@ def test(quick: bool, pytest_arguments: Sequence[str]) -> None:
         parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS])
     else:
         real = [parts.SEAWEEDFS, parts.CASSANDRA, parts.PETASTORM, parts.HOROVOD, *parts.OTHER_SPARKS]
-        parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS, *real], needs=[system.JDK])
+        parts.prepare([parts.ALL_EXTRAS, parts.TEST_TOOLS, parts.SPARK_JARS, *real], needs=[system.JDK])
     checks = {
         "ruff check": ["ruff", "check", "."],
         "ruff format": ["ruff", "format", "--check", "."],
         "mypy": ["mypy"],
         "import layers": ["lint-imports", "--no-cache", "--no-logo"],
-        "pytest": ["python", "-m", "pytest", *(["-m", "not slow"] if quick else []), *pytest_arguments],
+        "pytest": ["python", "-m", "pytest", *TWO_WORKERS, *(["-m", "not slow"] if quick else []), *pytest_arguments],
     }
     failed = []
     for name, command in checks.items():

@@ -5,11 +5,12 @@ import sys
 import tomllib
 import venv
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from tools import cassandra, horovod_wheel, system
-from tools.shell import PYTHON, ROOT, VENV, evaluate, run, say
+from tools.shell import LOOPBACK, PYTHON, ROOT, VENV, evaluate, run, say
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 CONSTRAINTS = ROOT / "tools" / "constraints.txt"
@@ -24,6 +25,8 @@ class Part:
     """The part is installed again when these change. A Path stands for the file's content."""
     needs: Sequence[system.SystemPart] = ()
     """To install it. They are not asked for once it is there."""
+    apart: bool = False
+    """Whether it has a folder of its own and needs no other part, so that it can be installed beside them."""
 
     def digest(self) -> str:
         values = [value.read_bytes() if isinstance(value, Path) else value for value in self.inputs]
@@ -31,7 +34,7 @@ class Part:
 
 
 def prepare(parts: Sequence[Part], needs: Sequence[system.SystemPart] = (), env: Path = VENV) -> None:
-    """Checks the system, then installs, in order, the parts that are absent or out of date."""
+    """Checks the system, then installs the parts that are absent or out of date, in two ordered lanes."""
     stamps = env / "installed"
     stale = [part for part in parts if _read(stamps / part.name) != part.digest()]
     fresh = not (env / "bin" / "pip").exists()
@@ -40,7 +43,14 @@ def prepare(parts: Sequence[Part], needs: Sequence[system.SystemPart] = (), env:
         say(f"Making {env}")
         venv.create(env, with_pip=True, symlinks=True)
     stamps.mkdir(exist_ok=True)
-    for part in stale:
+    with ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(_install, [part for part in stale if part.apart], stamps)
+        _install([part for part in stale if not part.apart], stamps)
+        beside.result()
+
+
+def _install(parts: Sequence[Part], stamps: Path) -> None:
+    for part in parts:
         say(f"Installing {part.name}")
         (stamps / part.name).unlink(missing_ok=True)
         part.install()
@@ -76,6 +86,7 @@ def _conda(name: str, version: str) -> Part:
         install=lambda: run("micromamba", *create, VENV / name, f"{name}={version}"),
         inputs=[version],
         needs=[system.MICROMAMBA],
+        apart=True,
     )
 
 
@@ -85,6 +96,12 @@ def _install_horovod() -> None:
     # A wheel for another torch has the same name and version, so pip would keep the one that it has.
     _pip("--force-reinstall", "--no-deps", wheel)
     _pip(wheel)
+
+
+def _fetch_jars() -> None:
+    """Those for Delta and S3. Ivy does not lock its cache, so tests that run side by side must find them there."""
+    session = "job_session({'spark.ui.enabled': 'false'}, delta=True, s3=True)"
+    run(PYTHON, "-c", f"from spark_ml_data.etl.session import job_session\nwith {session}: pass", env=LOOPBACK)
 
 
 def _environment(name: str) -> Part:
@@ -99,7 +116,7 @@ def _environment(name: str) -> Part:
         site = "import sysconfig; print(sysconfig.get_path('purelib'))"
         Path(evaluate(site, python), "borrowed.pth").write_text(f"import site; site.addsitedir({evaluate(site)!r})\n")
 
-    return Part(name=name, install=install, inputs=[requirements, sys.version, str(ROOT)])
+    return Part(name=name, install=install, inputs=[requirements, sys.version, str(ROOT)], apart=True)
 
 
 PACKAGE = _package("package", ["spark", "torch"])
@@ -119,7 +136,9 @@ CASSANDRA = Part(
     install=cassandra.install,
     inputs=[cassandra.POM],
     needs=[system.JDK, system.MAVEN, system.OPENSSL],
+    apart=True,
 )
+SPARK_JARS = Part(name="spark-jars", install=_fetch_jars, inputs=[CONSTRAINTS], needs=[system.JDK])
 TEST_TOOLS = _group("test")
 BENCH_TOOLS = _group("bench")
 DIST_TOOLS = _group("dist")

@@ -11,6 +11,7 @@ VENV = ROOT / ".venv"
 BIN = VENV / "bin"
 PYTHON = BIN / "python"
 BUILD = ROOT / "build"
+LOOPBACK = {"SPARK_LOCAL_IP": "127.0.0.1"}
 
 
 class BuildError(Exception):

@@ -98,4 +98,5 @@ def test_a_trainer_stopped_in_a_stuck_transform_exits_and_leaves_nothing(helper,
         finally:
             trainer.kill()
     assert eventually(lambda: gone(worker))
-    assert set(Path("/dev/shm").glob("*")) <= shared_before
+    # A test in another worker may have something there for a while.
+    assert eventually(lambda: set(Path("/dev/shm").glob("*")) <= shared_before, seconds=300)

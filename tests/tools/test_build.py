@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -76,6 +77,20 @@ def test_a_part_is_installed_again_only_after_a_change_or_a_failure(tmp_path):
         prepare("broken")
     prepare("2")
     assert installed == ["1", "2", "broken", "2"]
+
+
+def test_a_part_that_is_apart_is_installed_beside_the_others_and_its_failure_counts(tmp_path):
+    script(tmp_path / "bin" / "pip", "")
+    both = threading.Barrier(2, timeout=60)
+
+    def fail():
+        both.wait()
+        raise BuildError("no such server")
+
+    wanted = [parts.Part(name="package", install=both.wait), parts.Part(name="server", install=fail, apart=True)]
+    with pytest.raises(BuildError, match="no such server"):
+        parts.prepare(wanted, env=tmp_path)
+    assert os.listdir(tmp_path / "installed") == ["package"]
 
 
 def test_horovod_is_compiled_once_for_each_torch(tmp_path, monkeypatch):
