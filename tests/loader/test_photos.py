@@ -49,6 +49,7 @@ def test_photos_come_as_they_do_one_by_one(options, channels_last, monkeypatch):
     filled, fill = [], photos.fill
     monkeypatch.setattr(photos, "fill", lambda *arguments: filled.extend(found := fill(*arguments)) or found)
     together = epoch()
-    assert len(filled) >= 20 or options == {"crop": (80, 30)}
+    # If the compiled decoder gets to the cell of tiles first, the 3 other rows of its batch go one by one.
+    assert len(filled) >= 20 - 3 or options == {"crop": (80, 30)}
     monkeypatch.setattr(photos, "fill", lambda *_: [])
     assert_same(together, epoch())
