@@ -43,13 +43,16 @@ def test_photos_come_as_they_do_one_by_one(options, channels_last, monkeypatch):
     cells += [None, photo(0, mode="L"), photo(1, exif=turned), container.pack_pixels(np.ones((3, 70, 90), np.uint8))]
     converter = converter_of({"image": cells}, fields={"image": Field(kind=Kind.IMAGE, shape=(70, 90))})
 
-    def epoch():
-        return list(converter.dataloader(4, framework="numpy", channels_last=channels_last, threads=1, **options))
+    def epoch(prefetch=None):
+        settings = {"framework": "numpy", "channels_last": channels_last, "threads": 1, "prefetch": prefetch}
+        return list(converter.dataloader(4, **settings, **options))
 
     filled, fill = [], photos.fill
     monkeypatch.setattr(photos, "fill", lambda *arguments: filled.extend(found := fill(*arguments)) or found)
+    # Batches made ahead, for the next epoch, would be counted too.
+    counted = epoch(prefetch=0)
+    assert len(filled) == (0 if options == {"crop": (80, 30)} else 20)
     together = epoch()
-    # If the compiled decoder gets to the cell of tiles first, the 3 other rows of its batch go one by one.
-    assert len(filled) >= 20 - 3 or options == {"crop": (80, 30)}
+    assert_same(together, counted)
     monkeypatch.setattr(photos, "fill", lambda *_: [])
     assert_same(together, epoch())
