@@ -32,7 +32,8 @@ def race(
     def timed(setting: dict[str, Any], limit: int | None) -> tuple[float, int, Batch]:
         began = time.perf_counter()
         with closing(epoch(**setting)) as batches:
-            first = next(batches)
+            if (first := next(batches, None)) is None:
+                raise RuntimeError(f"an epoch with {setting} gave no rows. petastorm's may, now and then: run again.")
             rows = len(first[key]) + sum(len(batch[key]) for batch in itertools.islice(batches, limit))
             return rows / (time.perf_counter() - began), rows, first
 
